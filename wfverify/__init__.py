@@ -1,0 +1,1 @@
+"""Exact Wright–Fisher diffusion, and the checks that show whether a sampler is right."""

@@ -1,0 +1,1 @@
+"""Run the kernels over arrays, on the CPU (Numba) or a GPU (CuPy)."""

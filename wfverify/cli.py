@@ -1,0 +1,10 @@
+"""The `wfverify` command. Exit status: 0 all hold, 1 a check failed, 2 bad usage or input."""
+
+import typer
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+
+
+@app.callback()
+def main() -> None:
+    """Verify Wright–Fisher diffusion samplers. Exit status: 0 all hold, 1 a check failed, 2 bad usage or input."""

@@ -1,0 +1,1 @@
+"""Scalar mathematics in plain Python, written once and compiled by both back ends."""

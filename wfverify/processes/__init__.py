@@ -1,0 +1,1 @@
+"""What users call: one file a process, one protocol, input checked once at the door."""
