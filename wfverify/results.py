@@ -122,3 +122,8 @@ class Results(Record):
     """Bound on the probability that right code fails any check of this run."""
     machine: Machine
     findings: list[Finding]
+
+    @property
+    def passed(self) -> bool:
+        """A run of no checks has shown nothing, so it has not passed."""
+        return bool(self.findings) and all(finding.passed for finding in self.findings)

@@ -1,0 +1,19 @@
+"""How every command refuses bad input: one line on standard error, and exit status 2."""
+
+from typing import Any
+
+import typer
+from typer.core import TyperGroup
+
+
+class RefusingGroup(TyperGroup):
+    """The library raises ValueError for bad input, and OSError when a file or disk fails it."""
+
+    def invoke(self, ctx: Any) -> Any:
+        try:
+            return super().invoke(ctx)
+        except BrokenPipeError:
+            raise  # A closed pipe, as after `| head`, is no fault of the input.
+        except (ValueError, OSError, MemoryError) as error:
+            typer.echo(f"wfverify: {' '.join(str(error).split()) or 'out of memory'}", err=True)
+            raise typer.Exit(2) from error
