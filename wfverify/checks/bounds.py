@@ -1,0 +1,50 @@
+"""Probability bounds that hold at every sample size. `alarm` is the chance that right draws break the bound."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.special import betainc, betaincc, ndtri, rel_entr
+
+
+def hoeffding(n: int, width: ArrayLike, alarm: float) -> np.ndarray:
+    """How far the mean of n independent values, each in an interval of this width, may be from its expectation."""
+    return np.asarray(width) * np.sqrt(np.log(2 / alarm) / (2 * n))
+
+
+def bernstein(n: int, variance: ArrayLike, reach: ArrayLike, alarm: float) -> np.ndarray:
+    """The same, for values of at most this true variance, each within `reach` of its expectation."""
+    level = np.log(2 / alarm)
+    linear = np.asarray(reach) * level / (3 * n)
+    return linear + np.sqrt(linear**2 + 2 * np.asarray(variance) * level / n)
+
+
+def empirical_bernstein(n: int, sample_variance: ArrayLike, width: ArrayLike, alarm: float) -> np.ndarray:
+    """The same from the sample's own variance, for values in an interval of this width (Maurer and Pontil, 2009)."""
+    level = np.log(4 / alarm)
+    return np.sqrt(2 * np.asarray(sample_variance) * level / n) + 7 * np.asarray(width) * level / (3 * (n - 1))
+
+
+def binomial_p_value(count: ArrayLike, n: ArrayLike, low: ArrayLike, high: ArrayLike) -> np.ndarray:
+    """Exact two-sided p-value of `count` successes in n trials whose chance lies between `low` and `high`."""
+    count, n = np.asarray(count, float), np.asarray(n, float)
+    at_least = np.where(count > 0, betainc(np.maximum(count, 1), n - count + 1, np.clip(high, 0, 1)), 1)
+    at_most = np.where(count < n, betaincc(count + 1, np.maximum(n - count, 1), np.clip(low, 0, 1)), 1)
+    return np.minimum(2 * np.minimum(at_least, at_most), 1)
+
+
+def chance_interval(share: ArrayLike, n: int, alarm: float) -> tuple[np.ndarray, np.ndarray]:
+    """The values within Chernoff's bound of `share`: n times the relative entropy from it is at most log(2/alarm)."""
+    share = np.asarray(share, float)
+    ends = []
+    for limit in (0.0, 1.0):
+        inside, outside = share, np.full_like(share, limit)
+        for _ in range(60):
+            middle = (inside + outside) / 2
+            within = n * (rel_entr(share, middle) + rel_entr(1 - share, 1 - middle)) <= np.log(2 / alarm)
+            inside, outside = np.where(within, middle, inside), np.where(within, outside, middle)
+        ends.append(outside)
+    return ends[0], ends[1]
+
+
+def sigmas(p_value: ArrayLike) -> np.ndarray:
+    """A two-sided p-value on the scale of a normal's standard deviations, for reading only. It stops at 37."""
+    return np.abs(ndtri(np.maximum(p_value, 1e-300) / 2))
