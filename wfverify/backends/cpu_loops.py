@@ -1,0 +1,328 @@
+"""The CPU's entry points for whole draws: the steps of `kernels.points`, a block of points at a time."""
+
+import numpy as np
+from numpy import float64, inf, uint32, uint64
+
+from ..kernels.dirichlet import as_requested, exponent, gamma_shape, log_total, log_weight, typical_scale, weight
+from ..kernels.euler import euler_step, kick
+from ..kernels.philox import EULER, GAMMA
+from ..kernels.points import BOOSTED, GRIFFITHS, LOGS, UNIT, broadcast, copy_start, start_count
+from ..kernels.primitives import FROM_LETTERS, Array, Double, Index, Key, Real, real, sqrt
+from ..kernels.variates import normal_pair
+from .cpu_lineages import fill_lineages
+from .cpu_variates import (
+    VECTOR,
+    fill_exponentials,
+    fill_gammas,
+    fill_pending_words,
+    fill_words,
+    note_rejected,
+    settle_gammas,
+    split_counts,
+    squeeze_gammas,
+    whole_vectors,
+)
+
+
+def block_size(points: Index, letters: Index) -> tuple[Index, Index]:
+    """Points in a block, and columns of scratch: an odd number of vectors, so that rows do not evict each other."""
+    block = 256 if letters <= 16 else 128 if letters <= 256 else 32 if letters <= 8192 else 8
+    return block, (max(whole_vectors(min(block, points)), 16) + VECTOR) | VECTOR
+
+
+def fill_broadcast(source: Array, stride: Index, repeat: Index, first: Index, size: Index, row: Array) -> None:
+    """Every `stride`-th value of `source`, as the block's points see it. The spare columns repeat the last."""
+    count = (len(source) + stride - 1) // stride
+    done = 0
+    while done < size:
+        position = broadcast(first + done, repeat, count)
+        if count > 1 and repeat == 1:
+            length = min(size - done, count - position)
+            for j in range(length):
+                row[uint64(done + j)] = source[uint64((position + j) * stride)]
+        else:
+            length = size if count == 1 else min(size - done, repeat - (first + done) % repeat)
+            value = source[position * stride]
+            for j in range(length):
+                row[uint64(done + j)] = value
+        done += length
+    for j in range(size, whole_vectors(size)):
+        row[j] = row[size - 1]
+
+
+def write_rows(cells: Array, size: Index, out: Array) -> None:
+    letters = uint64(len(cells))
+    for group in range(len(cells) // 4):
+        a, b, c, d = cells[4 * group], cells[4 * group + 1], cells[4 * group + 2], cells[4 * group + 3]
+        for j in range(size):
+            at = uint64(j) * letters + uint64(4 * group)
+            out[at], out[at + uint64(1)], out[at + uint64(2)], out[at + uint64(3)] = a[j], b[j], c[j], d[j]
+    for letter in range(len(cells) & -4, len(cells)):
+        a = cells[letter]
+        for j in range(size):
+            out[uint64(j) * letters + uint64(letter)] = a[j]
+
+
+def keep_starts_at_time_zero(
+    times: Array, first: Index, size: Index, starts: Array, repeat: Index, letters: Index, mode: Index, out: Array
+) -> None:
+    zeros = 0
+    for j in range(size):
+        zeros += times[j] == 0.0
+    for j in range(size if zeros > 0 else 0):
+        if times[j] == 0.0:
+            row = broadcast(first + j, repeat, start_count(starts, letters))
+            copy_start(starts, row, letters, (mode & LOGS) != 0, out, (first + j) * letters)
+
+
+def unit_gammas(
+    key: Key,
+    first: Index,
+    size: Index,
+    m: Array,
+    tokens: Array,
+    words: Array,
+    pending: Array,
+    spare: Array,
+    cells: Array,
+) -> None:
+    width = whole_vectors(size)
+    fill_exponentials(key, first, width, words, cells)
+    shapes, own = spare[0], spare[1]
+    for j in range(width):
+        shapes[j] = real(1.0 + m[j])
+        pending[j] = uint32((tokens[j] << 16) + j)
+    fill_pending_words(key, first, size, GAMMA, 0, pending, words)
+    squeeze_gammas(shapes, width, words, own)
+    count = note_rejected(own, size, 0, pending, 0)
+    for j in range(count):
+        pending[j] += uint32(tokens[pending[j]] << 16)
+    settle_gammas(key, first, count, pending, spare[0:1], words, spare[2], spare[1:2])
+    for j in range(size):
+        cells[uint64(tokens[j]), j] = own[j]
+
+
+def counts_to_shapes(shapes: Array, width: Index, boosted: bool, top: Array, exponents: Array, counts: Array) -> None:
+    """Counts become the gammas' shapes and, where boosted, exponentials become exponents."""
+    letters = len(counts)
+    for j in range(width):
+        top[j] = real(-inf)
+    for letter in range(letters):
+        row, exponent_row, alpha, reach = counts[letter], exponents[letter], shapes[letter], shapes[letters + letter]
+        for j in range(width if boosted else 0):
+            exponent_row[j] = exponent(reach, row[j], exponent_row[j])
+            top[j] = max(top[j], exponent_row[j])
+        for j in range(width):
+            row[j] = gamma_shape(alpha, reach, row[j])
+
+
+def gammas_to_points(
+    psi: Double,
+    m: Array,
+    unit: Real,
+    mode: Index,
+    width: Index,
+    exponents: Array,
+    spare: Array,
+    total: Array,
+    cells: Array,
+) -> None:
+    boosted, logs = (mode & BOOSTED) != 0, (mode & LOGS) != 0
+    top, scale, shares = spare[0], spare[1], spare[2]
+    for j in range(width):
+        total[j] = 0.0
+    for j in range(width if logs else 0):
+        scale[j] = typical_scale(psi, m[j])
+    for letter in range(len(cells)):
+        row, exponent_row = cells[letter], exponents[letter]
+        weights = shares if boosted and logs else row
+        for j in range(width if boosted else 0):
+            exponent_row[j] = (exponent_row[j] - top[j]) * unit
+        if boosted and logs:
+            for j in range(width):
+                shares[j] = weight(row[j], exponent_row[j])
+        elif boosted:
+            for j in range(width):
+                row[j] = weight(row[j], exponent_row[j])
+        for j in range(width):
+            total[j] += float64(weights[j])
+        for j in range(width if logs else 0):
+            row[j] = log_weight(row[j], exponent_row[j] if boosted else real(0), scale[j])
+    for j in range(width):
+        shares[j] = log_total(total[j], scale[j], boosted) if logs else real(total[j])
+    for letter in range(len(cells)):
+        row = cells[letter]
+        if logs:
+            for j in range(width):
+                row[j] = min(row[j] - shares[j], real(0))
+        else:
+            for j in range(width):
+                row[j] /= shares[j]
+
+
+def fill_starts(starts: Array, repeat: Index, first: Index, size: Index, tokens: Array, cells: Array) -> None:
+    if FROM_LETTERS:
+        fill_broadcast(starts, 1, repeat, first, size, tokens)
+        for letter in range(len(cells)):
+            row = cells[letter]
+            for j in range(whole_vectors(size)):
+                row[j] = 1 if tokens[j] == letter else 0
+    else:
+        for letter in range(len(cells)):
+            fill_broadcast(starts[letter:], len(cells), repeat, first, size, cells[letter])
+
+
+def draw_points(
+    start: Index,
+    stop: Index,
+    key: Key,
+    mode: Index,
+    psi: Double,
+    shapes: Array,
+    starts: Array,
+    start_repeat: Index,
+    times: Array,
+    time_repeat: Index,
+    switch: Double,
+    alias: Array,
+    quantile: Array,
+    out: Array,
+) -> None:
+    letters = len(shapes) // 2
+    block, columns = block_size(stop - start, letters)
+    integers = np.zeros((6, 2 * columns), uint32)
+    doubles = np.empty((10 + (0 if FROM_LETTERS else letters), columns))
+    reals = np.empty((3 * letters + 3, columns), real)
+    words, pending, tokens, retried = integers[:4], integers[4], integers[5], np.ones(2 * columns, real)
+    tau, m, spare_doubles = doubles[0], doubles[1], doubles[2:10]
+    spare, cells, counts, exponents = reals[:3], reals[3 : 3 + letters], reals[3 + letters : -letters], reals[-letters:]
+    for first in range(start, stop, block):
+        size = min(block, stop - first)
+        width = whole_vectors(size)
+        fill_broadcast(times, 1, time_repeat, first, size, tau)
+        fill_lineages(
+            key, first, size, tau, psi, (mode & GRIFFITHS) != 0, switch, alias, quantile, words, spare_doubles, m
+        )
+        if FROM_LETTERS:
+            fill_broadcast(starts, 1, start_repeat, first, size, tokens)
+            if mode & UNIT:
+                unit_gammas(key, first, size, m, tokens, words, pending, spare, cells)
+            else:
+                for letter in range(letters):
+                    for j in range(width):
+                        counts[letter, j] = real(m[j]) if tokens[j] == letter else real(0)
+        else:
+            split = doubles[10:]
+            fill_starts(starts, start_repeat, first, size, tokens, split)
+            split_counts(key, first, size, m, words, pending, spare_doubles, split)
+            for letter in range(letters):
+                for j in range(width):
+                    counts[letter, j] = split[letter, j]
+        if not mode & UNIT:
+            if mode & BOOSTED:
+                fill_exponentials(key, first, width, words, exponents)
+            counts_to_shapes(shapes, width, (mode & BOOSTED) != 0, spare[0], exponents, counts)
+            fill_gammas(key, first, size, counts, words, pending, retried, cells)
+        gammas_to_points(psi, m, shapes[2 * letters], mode, width, exponents, spare, spare_doubles[0], cells)
+        write_rows(cells, size, out[first * letters :])
+        keep_starts_at_time_zero(tau, first, size, starts, start_repeat, letters, mode, out)
+
+
+def euler_block(
+    key: Key,
+    first: Index,
+    width: Index,
+    number: Index,
+    psi: Real,
+    shapes: Array,
+    words: Array,
+    spare: Array,
+    total: Array,
+    kicks: Array,
+    cells: Array,
+) -> None:
+    letters = len(cells)
+    step, root_step, all_kicks = spare[0], spare[1], spare[2]
+    for j in range(width):
+        all_kicks[j], total[j] = 0, 0
+    for letter in range(letters):
+        row, own = cells[letter], kicks[letter]
+        if letter % 2 == 0:
+            fill_words(key, first, width, EULER + letter // 2, number, words)
+            following = kicks[letter + 1]
+            for j in range(width):
+                own[j], following[j] = normal_pair(words[0, j], words[1, j], words[2, j], words[3, j])
+        for j in range(width):
+            own[j] = kick(row[j], own[j])
+            all_kicks[j] += own[j]
+    for letter in range(letters):
+        row, own, alpha = cells[letter], kicks[letter], shapes[letter]
+        for j in range(width):
+            row[j] = euler_step(row[j], own[j], all_kicks[j], alpha, psi, step[j], root_step[j])
+            total[j] += float64(row[j])
+    for j in range(width):
+        all_kicks[j] = real(1.0 / total[j])
+    for letter in range(letters):
+        row = cells[letter]
+        for j in range(width):
+            row[j] *= all_kicks[j]
+
+
+def euler_points(
+    start: Index,
+    stop: Index,
+    key: Key,
+    mode: Index,
+    psi: Double,
+    shapes: Array,
+    starts: Array,
+    start_repeat: Index,
+    times: Array,
+    time_repeat: Index,
+    steps: Index,
+    out: Array,
+) -> None:
+    letters = len(shapes) // 2
+    block, columns = block_size(stop - start, letters)
+    integers = np.empty((5, columns), uint32)
+    doubles = np.empty((2, columns))
+    reals = np.empty((2 * letters + 4, columns), real)
+    tau, spare, cells, kicks = doubles[0], reals[:3], reals[3 : 3 + letters], reals[3 + letters :]
+    for first in range(start, stop, block):
+        size = min(block, stop - first)
+        width = whole_vectors(size)
+        fill_broadcast(times, 1, time_repeat, first, size, tau)
+        fill_starts(starts, start_repeat, first, size, integers[4], cells)
+        for j in range(width):
+            spare[0, j] = tau[j] / float64(steps)
+            spare[1, j] = sqrt(spare[0, j])
+        for number in range(steps):
+            euler_block(key, first, width, number, real(psi), shapes, integers[:4], spare, doubles[1], kicks, cells)
+        for letter in range(letters if mode & LOGS else 0):
+            for j in range(width):
+                cells[letter, j] = as_requested(float64(cells[letter, j]), True)
+        write_rows(cells, size, out[first * letters :])
+        keep_starts_at_time_zero(tau, first, size, starts, start_repeat, letters, mode, out)
+
+
+def draw_counts(
+    start: Index,
+    stop: Index,
+    key: Key,
+    trials: Array,
+    trial_repeat: Index,
+    weights: Array,
+    weight_repeat: Index,
+    letters: Index,
+    out: Array,
+) -> None:
+    block, columns = block_size(stop - start, letters)
+    integers = np.zeros((5, 2 * columns), uint32)
+    doubles = np.empty((9 + letters, columns))
+    n, spare, cells = doubles[0], doubles[1:9], doubles[9:]
+    for first in range(start, stop, block):
+        size = min(block, stop - first)
+        fill_broadcast(trials, 1, trial_repeat, first, size, n)
+        fill_starts(weights, weight_repeat, first, size, integers[4], cells)
+        split_counts(key, first, size, n, integers[:4], integers[4], spare, cells)
+        write_rows(cells, size, out[first * letters :])

@@ -1,0 +1,49 @@
+"""Plain random arrays that are the same, up to rounding, on the CPU and on a GPU. Use a key for one call only."""
+
+import math
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from ..kernels import entries
+from ..kernels.primitives import Array, Key
+from .binding import Function
+from .layout import flatten
+from .place import Place
+
+
+def _fill(place: Place, entry: Function, key: Key, shape: tuple[int, ...], dtype: DTypeLike) -> Array:
+    out = place.xp.empty(shape, dtype)
+    place.run(entry, out.size, (key, out.reshape(-1)), 2, out.dtype)
+    return out
+
+
+def uniform(place: Place, key: Key, shape: tuple[int, ...], dtype: DTypeLike = np.float64) -> Array:
+    """Strictly between 0 and 1."""
+    return _fill(place, entries.uniforms, key, shape, dtype)
+
+
+def normal(place: Place, key: Key, shape: tuple[int, ...], dtype: DTypeLike = np.float64) -> Array:
+    return _fill(place, entries.normals, key, shape, dtype)
+
+
+def categorical(place: Place, key: Key, weights: Array) -> Array:
+    """A letter for each row of non-negative float32 or float64 weights."""
+    weights = place.take(weights)
+    letters = weights.shape[-1]
+    out = place.xp.empty(weights.shape[:-1], np.int64)
+    place.run(
+        entries.categories, out.size, (key, weights.reshape(-1), letters, out.reshape(-1)), letters, weights.dtype
+    )
+    return out
+
+
+def multinomial(place: Place, key: Key, trials: Array, weights: Array) -> Array:
+    """Counts for each row of non-negative weights, with up to 65,536 letters and 1e15 trials."""
+    trials, weights = place.take(trials, np.float64), place.take(weights, np.float64)
+    letters = weights.shape[-1]
+    shape = np.broadcast_shapes(trials.shape, weights.shape[:-1])
+    out = place.xp.empty((*shape, letters), np.int64)
+    args = (key, *flatten(place, trials, shape), *flatten(place, weights, shape, 1), letters, out.reshape(-1))
+    place.run(place.loops.draw_counts, math.prod(shape), args, 4 * letters, from_letters=False)
+    return out

@@ -1,0 +1,57 @@
+"""Entry points whose loop is the same on both back ends."""
+
+from numpy import float64
+
+from .philox import PLAIN, philox
+from .primitives import WIDE, Array, Double, Index, Key, real, worker, workers
+from .variates import scaled_normal, uniform
+
+INTERIOR = -1
+OFF_SIMPLEX = -2
+
+
+def classify_points(start: Index, stop: Index, points: Array, letters: Index, tolerance: Double, out: Array) -> None:
+    """For each row: its letter if it is a vertex, else INTERIOR or OFF_SIMPLEX."""
+    for row in range(start + worker(), stop, workers()):
+        total = 0.0
+        negatives = 0
+        present = 0
+        last = 0
+        for letter in range(letters):
+            x = float64(points[row * letters + letter])
+            total += x
+            negatives += 1 if x < 0.0 else 0
+            present += 1 if x > 0.0 else 0
+            last = letter if x > 0.0 else last
+        kind = last if present == 1 else INTERIOR
+        out[row] = kind if (abs(total - 1.0) <= tolerance) & (negatives == 0) else OFF_SIMPLEX
+
+
+def uniforms(start: Index, stop: Index, key: Key, out: Array) -> None:
+    for element in range(start + worker(), stop, workers()):
+        high, low, _third, _fourth = philox(key, element, PLAIN, 0)
+        if WIDE:
+            out[element] = uniform(high, low)
+        else:
+            out[element] = min(real(uniform(high, low)), real(1 - 2.0**-24))
+
+
+def normals(start: Index, stop: Index, key: Key, out: Array) -> None:
+    for element in range(start + worker(), stop, workers()):
+        high, low, angle, _fourth = philox(key, element, PLAIN, 0)
+        out[element] = scaled_normal(real(1), high, low, angle)
+
+
+def categories(start: Index, stop: Index, key: Key, weights: Array, letters: Index, out: Array) -> None:
+    for row in range(start + worker(), stop, workers()):
+        total = 0.0
+        for letter in range(letters):
+            total += float64(weights[row * letters + letter])
+        high, low, _third, _fourth = philox(key, row, PLAIN, 0)
+        target = uniform(high, low) * total
+        below = 0.0
+        chosen = 0
+        for letter in range(letters - 1):
+            below += float64(weights[row * letters + letter])
+            chosen += 1 if (below <= target) & (below < total) else 0
+        out[row] = chosen

@@ -1,0 +1,11 @@
+"""One Euler–Maruyama step of the diffusion, a letter at a time. The caller renormalises the point."""
+
+from .primitives import Real, real, sqrt
+
+
+def kick(x: Real, z: Real) -> Real:
+    return sqrt(x) * z
+
+
+def euler_step(x: Real, own_kick: Real, all_kicks: Real, alpha: Real, psi: Real, step: Real, root_step: Real) -> Real:
+    return max(x + real(0.5) * step * (alpha - psi * x) + root_step * (own_kick - x * all_kicks), real(0))

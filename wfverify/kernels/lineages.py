@@ -1,0 +1,116 @@
+"""The number M of lineages that survive a time τ. The tables come from `wfverify.tables.lineage_draws`.
+
+Below the time `switch`, M is large, and is the floor of its quantile function at a normal variate. From there on, M
+comes from an alias table at an earlier grid time, and the death chain runs exactly over the gap.
+"""
+
+from numpy import float64, int64, uint64
+
+from .philox import LINEAGES, philox
+from .primitives import Array, Double, Index, Key, Word, expm1, floor, log, real, sqrt
+from .variates import scaled_normal, uniform
+
+SHORTEST_TIME = 1e-6
+GRID_TIMES = 2048
+ALIAS_COLUMNS = 256
+QUANTILE_TERMS = 12
+
+
+def death_rate(m: Double, psi: Double) -> Double:
+    return 0.5 * m * (m - 1.0 + psi)
+
+
+def lineage_normal(high: Word, low: Word, angle: Word) -> Double:
+    return float64(scaled_normal(real(1), high, low, angle))
+
+
+def grid_row(tau: Double, switch: Double) -> tuple[Index, Double]:
+    """The latest grid time up to τ, and the gap since. Row i is at GRID_TIMES · switch / (i + 1)."""
+    row = min(int64(GRID_TIMES * switch / tau), GRID_TIMES - 1)
+    return row, max(tau - GRID_TIMES * switch / float64(row + 1), 0.0)
+
+
+def alias_draw(alias: Array, row: Index, high: Word, low: Word) -> Double:
+    """An entry holds a threshold in its top 56 bits and the alias in the other 8."""
+    bits = (uint64(high) << uint64(32)) | uint64(low)
+    column = bits & uint64(ALIAS_COLUMNS - 1)
+    entry = alias[uint64(row) * uint64(ALIAS_COLUMNS) + column]
+    other = entry & uint64(ALIAS_COLUMNS - 1)
+    return float64(int64(column if (bits | uint64(ALIAS_COLUMNS - 1)) < entry else other))
+
+
+def may_die(m: Double, gap: Double, psi: Double, high: Word, low: Word) -> bool:
+    """False only where `survivors` would return m. A zero rate over an infinite gap is NaN, and so False."""
+    return uniform(high, low) < death_rate(m, psi) * gap
+
+
+def survivors(m: Double, gap: Double, psi: Double, high: Word, low: Word, key: Key, element: Index) -> Double:
+    wait = -log(1.0 - uniform(high, low))
+    deaths = 0
+    while wait < death_rate(m, psi) * gap:
+        gap -= min(wait / death_rate(m, psi), 1e308)
+        m -= 1.0
+        deaths += 1
+        next_high, next_low, _third, _fourth = philox(key, element, LINEAGES, deaths)
+        wait = -log(uniform(next_high, next_low))
+    return m
+
+
+def quantile_position(root: Double, switch: Double) -> Double:
+    """√τ on the interval [−1, 1] of the quantile's Chebyshev series."""
+    return (2.0 * root - sqrt(SHORTEST_TIME) - sqrt(switch)) / (sqrt(switch) - sqrt(SHORTEST_TIME))
+
+
+def quantile_polynomial(coefficients: Array, first: Index, z: Double) -> Double:
+    value = 0.0
+    for k in range(QUANTILE_TERMS):
+        value = value * z + coefficients[first + k]
+    return value
+
+
+def quantile_count(root: Double, polynomial: Double) -> Double:
+    return floor((2.0 * (1.0 / root) + polynomial) * (1.0 / root))
+
+
+def relative_expm1(x: Double) -> Double:
+    return expm1(x) / x if x != 0.0 else 1.0
+
+
+def griffiths_moments(tau: Double, psi: Double) -> tuple[Double, Double]:
+    """Mean and standard deviation of Griffiths' normal, in a form that holds at ψ = 1 and at any τ."""
+    tau = min(tau, 600.0 / max(abs(psi - 1.0), 1e-290))
+    beta = 0.5 * (psi - 1.0) * tau
+    square = beta * beta
+    excess = 1 / 6 + square * (1 / 120 + square * (1 / 5040 + square * (1 / 362880)))  # (sinh β − β)/β³
+    if abs(beta) > 0.1:
+        excess = (0.5 * (expm1(beta) - expm1(-beta)) - beta) / (square * beta)
+    forward = relative_expm1(beta)
+    backward = relative_expm1(-beta)
+    mean = 2.0 / (tau * forward)
+    return mean, sqrt(2.0 * mean * excess / forward) / backward
+
+
+def griffiths_count(mean: Double, deviation: Double, psi: Double, z: Double) -> Double:
+    return max(floor(mean + deviation * z + 0.5), 0.0 if psi > 0.0 else 1.0)
+
+
+def lineages(
+    tau: Double, psi: Double, griffiths: bool, switch: Double, alias: Array, quantile: Array, key: Key, element: Index
+) -> Double:
+    a, b, c, d = philox(key, element, LINEAGES, 0)
+    if griffiths:
+        mean, deviation = griffiths_moments(tau, psi)
+        return griffiths_count(mean, deviation, psi, lineage_normal(a, b, c))
+    if tau >= switch:
+        row, gap = grid_row(tau, switch)
+        m = alias_draw(alias, row, a, b)
+        return survivors(m, gap, psi, c, d, key, element) if may_die(m, gap, psi, c, d) else m
+    z = lineage_normal(a, b, c)
+    position = quantile_position(sqrt(tau), switch)
+    polynomial = 0.0
+    chebyshev = 1.0
+    previous = position
+    for first in range(0, len(quantile), QUANTILE_TERMS):
+        polynomial += chebyshev * quantile_polynomial(quantile, first, z)
+        chebyshev, previous = 2.0 * position * chebyshev - previous, chebyshev
+    return quantile_count(sqrt(tau), polynomial)

@@ -1,0 +1,42 @@
+"""The names that a back end replaces when it compiles a kernel. As written here, they let a kernel run uncompiled."""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+
+Real: TypeAlias = Any  # float32 or float64, as the caller asked
+Double: TypeAlias = Any  # always float64
+Index: TypeAlias = Any  # int64
+Word: TypeAlias = Any  # 32 random bits
+Key: TypeAlias = Any  # uint64
+Array: TypeAlias = Any
+
+real: Any = np.float64
+WIDE = True  # real is float64
+FROM_LETTERS = True  # Starts are int64 letters, not float64 rows of the simplex.
+
+# On the CPU, log takes only positive normal numbers, and exp gives 0 where the result would be subnormal.
+log: Any = np.log
+exp: Any = np.exp
+expm1: Any = np.expm1
+sqrt: Any = np.sqrt
+floor: Any = np.floor
+sin: Any = np.sin
+
+
+def sin_quarter_turns(turns: Real) -> Real:
+    """sin(turns · π/2), for |turns| ≤ 1."""
+    return sin(real(np.pi / 2) * turns)
+
+
+def open_fraction(bits: Key) -> Double:
+    """The midpoint of one of 2⁵² equal parts of (0, 1)."""
+    return (np.float64(bits) + 0.5) * 2.0**-52
+
+
+def worker() -> Index:
+    return 0
+
+
+def workers() -> Index:
+    return 1
