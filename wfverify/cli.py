@@ -2,9 +2,13 @@
 
 import typer
 
+from wfverify.commands.compare import compare
 from wfverify.commands.refusal import RefusingGroup
+from wfverify.commands.report import report
 
 app = typer.Typer(cls=RefusingGroup, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+app.command()(compare)
+app.command()(report)
 
 
 @app.callback()

@@ -1,0 +1,71 @@
+import shutil
+
+import pytest
+from typer.testing import CliRunner
+
+from wfverify import storage
+from wfverify.cli import app
+
+CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
+QUIET = [
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+    "--disable-quic",
+    "--no-first-run",
+]
+FITS = "document.documentElement.scrollWidth <= document.documentElement.clientWidth"
+
+pytestmark = pytest.mark.skipif(not CHROMIUM, reason="needs chromium on PATH")
+
+
+@pytest.fixture
+def page():
+    with pytest.importorskip("playwright.sync_api").sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=CHROMIUM, args=QUIET)
+        yield browser.new_page(offline=True, viewport={"width": 1200, "height": 800})
+        browser.close()
+
+
+def build(folder, **runs):
+    for label, run in runs.items():
+        storage.save(folder / label / "results.json", run)
+    outcome = CliRunner().invoke(app, ["report", *(str(folder / label) for label in runs), "--out", str(folder)])
+    assert outcome.exit_code == 0
+    return (folder / "index.html").as_uri()
+
+
+def test_one_run(tmp_path, page, varied, markup):
+    requested = []
+    page.on("request", lambda request: requested.append(request.url))
+    address = build(tmp_path, only=varied)
+    page.goto(address)
+    assert [url for url in requested if not url.startswith("data:")] == [address]
+
+    assert page.inner_text("h1") == "3 of 4 checks failed"
+    assert page.locator("#worst a").all_inner_texts() == [markup, "unfinished", "slightly off"]
+    assert page.locator("#worst").bounding_box()["y"] < 300
+    assert page.locator("script").count() == 0
+    assert page.locator("figure img").evaluate("image => image.naturalWidth") > 500
+    assert "It grows with τ." in page.inner_text("figcaption")
+    assert page.locator("article code").all_inner_texts() == [finding.command for finding in varied.findings]
+
+    page.click("#worst >> text=slightly off")
+    assert page.inner_text(":target h3") == "slightly off"
+
+    page.set_viewport_size({"width": 375, "height": 700})
+    assert page.evaluate(FITS)
+    page.set_viewport_size({"width": 673, "height": 1000})  # A4 between the margins
+    page.emulate_media(media="print")
+    assert page.evaluate(FITS)
+    assert page.pdf().startswith(b"%PDF")
+
+
+def test_runs_side_by_side(tmp_path, page, results, finding):
+    page.goto(build(tmp_path, laptop=results(finding(), finding("more")), server=results(finding(passed=False))))
+    assert page.locator("#overview th").all_inner_texts() == ["Check", "laptop", "server"]
+    assert page.locator("#overview .badge").all_inner_texts() == ["PASS", "FAIL", "PASS"]
+    assert "not run" in page.inner_text("#overview")
+    left, right = (run.bounding_box() for run in page.locator("#check-1 .run").all())
+    assert left["y"] == right["y"]
+    assert (tmp_path / "paper" / "server" / "methods.txt").exists()

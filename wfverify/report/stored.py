@@ -1,0 +1,29 @@
+"""Find stored runs from the paths that a user gives."""
+
+import os
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+
+from wfverify import storage
+from wfverify.results import Results
+
+
+def read_run(path: Path) -> Results:
+    """From a results.json, or the folder that holds it."""
+    run = storage.load(path / "results.json" if path.is_dir() else path, Results)
+    for name, count in Counter(finding.name for finding in run.findings).items():
+        if count > 1:
+            raise ValueError(f"{path} has {count} checks named {name!r}, which cannot be told apart")
+    return run
+
+
+def labels(paths: Sequence[Path]) -> list[str]:
+    """Each path without the folders that all of them share."""
+    places = [Path(os.path.normpath(path.absolute())) for path in paths]
+    places = [place.parent if place.name == "results.json" else place for place in places]
+    for path, place in zip(paths, places, strict=True):
+        if places.count(place) > 1:
+            raise ValueError(f"{path} is given twice")
+    shared = os.path.commonpath([place.parent for place in places])
+    return [place.relative_to(shared).as_posix() for place in places]
