@@ -1,0 +1,24 @@
+import numpy as np
+import pytest
+from scipy.stats import binom
+
+from wfverify.audit.chain import count_pmf
+
+
+@pytest.mark.parametrize(
+    ("copies", "generations", "mutation"), [(1, 3, 0.1), (7, 1, 0.0), (300, 501, 0.0), (1000, 200, 1e-4), (500, 9, 0.5)]
+)
+def test_it_is_the_power_of_the_whole_transition_matrix(copies, generations, mutation):
+    counts = np.arange(copies + 1)
+    matrix = binom.pmf(counts, copies, ((1 - mutation) * counts / copies + mutation * 0.3)[:, None])
+    truth = (counts == copies // 4).astype(float)
+    for _ in range(generations):
+        truth = truth @ matrix
+    found = count_pmf(copies, generations, mutation, copies // 4 / copies, 0.3)
+    np.testing.assert_allclose(found.cumsum(), truth.cumsum(), rtol=0, atol=1e-12)
+
+
+def test_heterozygosity_decays_at_its_known_rate_in_the_largest_population():
+    frequency = np.arange(10_001) / 10_000
+    found = count_pmf(10_000, 20_000, 0.0, 0.2, 0.5) @ (frequency * (1 - frequency))
+    assert found == pytest.approx(0.16 * (1 - 1e-4) ** 20_000, abs=1e-11)
