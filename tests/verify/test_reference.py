@@ -21,6 +21,8 @@ def certified(name, costly_stride):
 
 def agree(value, truth, digits):
     with mp.workdps(digits + 20):
+        if str(truth).startswith("0e"):  # The tables' way to say "nearer to 0 than this".
+            return abs(value) <= mpf("1" + truth[1:])
         return abs(value - mpf(truth)) <= abs(mpf(truth)) * mpf(10) ** -digits
 
 

@@ -10,6 +10,12 @@ if TYPE_CHECKING:
 # Name in a suite -> the module of this package that holds the function of that name.
 CHECKS = {
     "draw_law": "draws",
+    "griffiths_law": "draws",
+    "two_steps": "draws",
+    "stationarity": "draws",
+    "independence": "draws",
+    "loss_and_fixation": "draws",
+    "log_tails": "draws",
 }
 
 

@@ -48,3 +48,13 @@ def chance_interval(share: ArrayLike, n: int, alarm: float) -> tuple[np.ndarray,
 def sigmas(p_value: ArrayLike) -> np.ndarray:
     """A two-sided p-value on the scale of a normal's standard deviations, for reading only. It stops at 37."""
     return np.abs(ndtri(np.maximum(p_value, 1e-300) / 2))
+
+
+def ratio_to_limit(p_value: ArrayLike, alarm: float) -> float:
+    """The smallest p-value as a share of its limit, in those standard deviations: above 1 just when under `alarm`."""
+    return float(sigmas(np.min(p_value)) / sigmas(alarm))
+
+
+def detectable(n: int, alarm: float) -> float:
+    """An error in a probability that `binomial_p_value` at this level catches 99 times in 100, or more often."""
+    return float(hoeffding(n, 1, alarm) + hoeffding(n, 1, 0.02))

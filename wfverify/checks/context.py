@@ -10,11 +10,11 @@ import numpy as np
 
 Device = Literal["cpu", "gpu"]
 Summary = dict[str, np.ndarray]
-"""Host arrays that merge by addition. Under a key that starts with `first_`, rows are joined and the first kept."""
+"""Host arrays that merge by addition. Under a key that starts with `least_`, the rows that begin lowest are kept."""
 
 FALSE_ALARM = 1e-6
 """Bound on the probability that right code fails any check of a run."""
-FIRST_ROWS = 10
+LEAST_ROWS = 64
 # Numbers in one chunk: within the CPU's cache, and enough to fill a card.
 CHUNK_NUMBERS = {"cpu": 2**17, "gpu": 2**24}
 
@@ -64,8 +64,9 @@ def merge(earlier: Summary, later: Summary) -> Summary:
     for key, value in later.items():
         if key not in earlier:
             merged[key] = value
-        elif key.startswith("first_"):
-            merged[key] = np.concatenate([earlier[key], value])[:FIRST_ROWS]
+        elif key.startswith("least_"):
+            rows = np.concatenate([earlier[key], value])
+            merged[key] = rows[np.argsort(rows[:, 0], kind="stable")[:LEAST_ROWS]]
         else:
             merged[key] = earlier[key] + value
     return merged

@@ -1,0 +1,189 @@
+"""Our samplers' draws against the truth."""
+
+import math
+from functools import partial
+from typing import Annotated, Literal
+
+import numpy as np
+from pydantic import Field
+
+from wfverify.results import Outcome
+
+from . import bounds
+from .context import Chunk, Context, Summary, spread, to_host
+from .independence import judge_independence
+from .laws import Diffusion
+from .marginals import widened
+from .measure import Measurement, measure
+from .parameters import Draws, FloatName, Fraction, Point, Psi, Steps, Time
+from .sources import Continued, Precision, Sampler, Stationary
+
+# Below this the spectral series takes seconds a law, and the float64 law, which has checks of its own, stands in.
+SHORTEST_MPMATH_TIME = 0.01
+Method = Literal["exact", "griffiths", "sde"]
+
+
+def true_law(psi: float, pi: list[float], x0: list[float], tau: float) -> Diffusion:
+    return Diffusion(psi, pi, x0, tau, "mpmath" if tau >= SHORTEST_MPMATH_TIME else "float64")
+
+
+def _verdict(context: Context, measurement: Measurement, tolerance: float = 0.0, plot: bool = False) -> Outcome:
+    outcome = measurement.outcome(context.false_alarm, tolerance)
+    return outcome.model_copy(update={"figures": []}) if outcome.passed and not plot else outcome
+
+
+@spread
+def draw_law(
+    context: Context,
+    *,
+    psi: Psi,
+    pi: Point,
+    x0: Point,
+    tau: Time,
+    draws: Draws = 10**6,
+    method: Method = "exact",
+    steps: Steps | None = None,
+    dtype: FloatName = "float64",
+    log: bool = False,
+    mixed: bool = False,
+    tolerance: Fraction = 0.0,
+    plot: bool = False,
+) -> Outcome:
+    """Draws have the true marginal laws, tails included, and the true mixed moments."""
+    sampler = Sampler(psi, pi, x0, tau, method, steps, dtype, log, mixed)
+    measurement = measure(context, sampler, true_law(psi, pi, x0, tau), draws, sampler.precision)
+    return _verdict(context, measurement, tolerance, plot)
+
+
+@spread
+def griffiths_law(
+    context: Context, *, psi: Psi, pi: Point, x0: Point, tau: Time, draws: Draws = 10**6, dtype: FloatName = "float64"
+) -> Outcome:
+    """Griffiths draws follow their own theory: the mixture over a rounded normal number of lineages."""
+    sampler = Sampler(psi, pi, x0, tau, "griffiths", dtype=dtype)
+    return _verdict(
+        context, measure(context, sampler, Diffusion(psi, pi, x0, tau, "griffiths"), draws, sampler.precision)
+    )
+
+
+@spread
+def two_steps(
+    context: Context, *, psi: Psi, pi: Point, x0: Point, first: Time, second: Time, draws: Draws = 10**6
+) -> Outcome:
+    """Two steps give the law of one step over their joint time."""
+    source = Continued(Sampler(psi, pi, x0, first), psi, pi, second)
+    return _verdict(
+        context, measure(context, source, true_law(psi, pi, x0, first + second), draws, Precision.of(float))
+    )
+
+
+@spread
+def stationarity(
+    context: Context, *, psi: Annotated[Psi, Field(gt=0)], pi: Point, tau: Time, draws: Draws = 10**6
+) -> Outcome:
+    """Points that start from Dirichlet(α) keep that law."""
+    source = Continued(Stationary([psi * share for share in pi]), psi, pi, tau)
+    return _verdict(context, measure(context, source, true_law(psi, pi, pi, math.inf), draws, Precision.of(float)))
+
+
+@spread
+def independence(
+    context: Context,
+    *,
+    psi: Psi,
+    pi: Point,
+    x0: Point,
+    tau: Time,
+    draws: Draws = 10**6,
+    method: Method = "exact",
+    steps: Steps | None = None,
+    dtype: FloatName = "float64",
+) -> Outcome:
+    """Draws are independent within a call and between calls, and no run of them comes twice."""
+    return judge_independence(context, _OneGenerator(psi, pi, x0, tau, method, steps, dtype), len(pi), draws)
+
+
+class _OneGenerator(Sampler):
+    """A chunk's second call goes on with the generator of its first, as the calls of a training loop do."""
+
+    def generator(self, chunk: Chunk) -> np.random.Generator:
+        rng = np.random.default_rng(chunk.seed & ~1)
+        if chunk.seed & 1:
+            self.draw(Chunk(0, 1, 0, chunk.device), rng)
+        return rng
+
+
+def _counts_outcome(
+    context: Context, events: list[str], counts: np.ndarray, chances: np.ndarray, draws: int
+) -> Outcome:
+    alarm = context.false_alarm / len(events)
+    p = bounds.binomial_p_value(counts, draws, widened(chances, -1), widened(chances, 1))
+    i, ratio = p.argmin(), bounds.ratio_to_limit(p, alarm)
+    return Outcome(
+        passed=ratio <= 1,
+        summary=f"P({events[i]}) is {counts[i] / draws:.5g}, against {chances[i]:.5g}: {ratio:.2f} of the limit",
+        error=ratio,
+        tolerance=1,
+        would_catch=f"an error of {bounds.detectable(draws, alarm):.2g} in any of these probabilities",
+        draws=draws,
+    )
+
+
+def _count_ends(sampler: Sampler, chunk: Chunk) -> Summary:
+    x = sampler(chunk)
+    lost = x == 0
+    fixed = ~lost & (lost.sum(axis=1, keepdims=True) == x.shape[1] - 1)
+    return {"counts": np.concatenate([to_host(lost.sum(axis=0)), to_host(fixed.sum(axis=0))])}
+
+
+@spread
+def loss_and_fixation(
+    context: Context,
+    *,
+    x0: Annotated[Point, Field(max_length=64)],
+    tau: Time,
+    draws: Draws = 10**6,
+    dtype: FloatName = "float64",
+) -> Outcome:
+    """Without mutation, each letter is lost, and fixed, exactly and with the true probability."""
+    letters = range(len(x0))
+    law = true_law(0, x0, x0, tau)
+    vanishing = [[i] for i in letters] + [[j for j in letters if j != i] for i in letters]
+    chances = np.concatenate([law.cdf(group, np.zeros(1)) for group in vanishing])
+    counts = context.total(partial(_count_ends, Sampler(0, x0, x0, tau, dtype=dtype)), draws, width=len(x0))["counts"]
+    events = [f"letter {i} is {fate}" for fate in ("lost", "fixed") for i in letters]
+    return _counts_outcome(context, events, counts, chances, draws).model_copy(update={"digits": law.digits})
+
+
+def _count_logs(sampler: Sampler, edges: np.ndarray, chunk: Chunk) -> Summary:
+    logs = sampler.draw(chunk, sampler.generator(chunk))
+    counts = [to_host((logs <= chunk.take(edge)).sum(axis=0)) for edge in edges]
+    return {"counts": np.concatenate(counts), "finite": to_host(((logs > -math.inf) & (logs < math.inf)).sum())}
+
+
+@spread
+def log_tails(
+    context: Context,
+    *,
+    psi: Annotated[Psi, Field(gt=0)],
+    pi: Annotated[Point, Field(max_length=64)],
+    x0: Point,
+    tau: Time,
+    draws: Draws = 10**6,
+    dtype: FloatName = "float64",
+) -> Outcome:
+    """Logarithms of draws stay finite and follow the true law where the draws themselves underflow."""
+    if not min(pi):
+        raise ValueError("pi must have no zeros here: the logarithm of an exact zero is not finite")
+    law, alpha, near_zero = true_law(psi, pi, x0, tau), psi * np.array(pi), 1e-100
+    # This near 0 the CDF is proportional to t^α.
+    depths = np.array([0, 0.1, 0.3, 0.6, 1, 2, 4, 8])[:, None]
+    edges = math.log(near_zero) - depths / alpha
+    chances = np.exp(-depths) * np.concatenate([law.cdf([i], np.array([near_zero])) for i in range(len(pi))])
+    summary = context.total(
+        partial(_count_logs, Sampler(psi, pi, x0, tau, dtype=dtype, log=True), edges), draws, width=len(pi)
+    )
+    if broken := draws * len(pi) - int(summary["finite"]):
+        return Outcome(passed=False, summary=f"{broken:,} logarithms are not finite", draws=draws)
+    events = [f"log x[{i}] ≤ {edge:.4g}" for row in edges for i, edge in enumerate(row)]
+    return _counts_outcome(context, events, summary["counts"], chances.ravel(), draws)

@@ -1,0 +1,114 @@
+"""Where draws come from. A source is any callable that turns a chunk into an array of shape (chunk.size, letters)."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from wfverify import WrightFisher
+from wfverify.backends.place import locate
+
+from .context import Chunk
+
+Source = Callable[[Chunk], Any]
+
+
+@dataclass(frozen=True)
+class Precision:
+    """A stored coordinate x is within `relative`·x + `absolute` of the draw that was made."""
+
+    relative: float
+    absolute: float = 0.0
+    row_sum: float = 1e-6
+    """A row may miss a sum of 1 by this much more than its rounding explains."""
+
+    @classmethod
+    def of(cls, dtype: DTypeLike) -> Self:
+        """A few roundings in this type, whose subnormal numbers may be flushed to 0."""
+        limits = np.finfo(dtype)  # type: ignore[arg-type]
+        return cls(8 * float(limits.eps), float(limits.smallest_normal))
+
+    def of_sum(self, total: Any, terms: int) -> Any:
+        """How far a float64 sum of stored coordinates may be from the true `total`."""
+        return (self.relative + terms * 2.0**-52) * total + terms * self.absolute
+
+
+@lru_cache(maxsize=16)
+def _process(psi: float, pi: tuple[float, ...]) -> WrightFisher:
+    return WrightFisher(psi, pi)
+
+
+def process(psi: float, pi: Sequence[float]) -> WrightFisher:
+    return _process(psi, tuple(pi))
+
+
+@dataclass(frozen=True)
+class Sampler:
+    """Our sampler through its public calls: `noise` from a vertex, and `sample` from any other start."""
+
+    psi: float
+    pi: Sequence[float]
+    x0: Sequence[float]
+    tau: float
+    method: str = "exact"
+    steps: int | None = None
+    dtype: str = "float64"
+    log: bool = False
+    """Draw logarithms, and exponentiate them."""
+    mixed: bool = False
+    """Draw each point beside another, which has its own time and start and is thrown away."""
+
+    @property
+    def precision(self) -> Precision:
+        plain = replace(Precision.of(self.dtype), row_sum=0)
+        # A logarithm's rounding grows with its size, which stays under 750.
+        return replace(plain, relative=100 * plain.relative) if self.log else plain
+
+    def __call__(self, chunk: Chunk) -> Any:
+        points = self.draw(chunk, self.generator(chunk))
+        return locate(points).xp.exp(points) if self.log else points
+
+    def generator(self, chunk: Chunk) -> np.random.Generator:
+        return np.random.default_rng(chunk.seed)
+
+    def draw(self, chunk: Chunk, rng: np.random.Generator) -> Any:
+        from_vertex = max(self.x0) == 1
+        start = np.full(chunk.size, np.argmax(self.x0)) if from_vertex else np.asarray(self.x0)
+        tau: Any = self.tau
+        if self.mixed:
+            others = rng.integers(len(self.pi), size=chunk.size) if from_vertex else start[::-1]
+            start = np.stack([others, start], axis=int(from_vertex))
+            tau = chunk.take(np.column_stack([10 ** rng.uniform(-3, 1, chunk.size), np.full(chunk.size, tau)]))
+        options = {"method": self.method, "steps": self.steps, "dtype": self.dtype, "log": self.log, "rng": rng}
+        wf = process(self.psi, self.pi)
+        if from_vertex:
+            points = wf.noise(chunk.take(start), tau, **options)
+        else:
+            points = wf.sample(chunk.take(start), tau, size=None if self.mixed else chunk.size, **options)
+        return points[:, 1] if self.mixed else points
+
+
+@dataclass(frozen=True)
+class Continued:
+    """Draws of `earlier`, each moved on by a further time."""
+
+    earlier: Source
+    psi: float
+    pi: Sequence[float]
+    tau: float
+
+    def __call__(self, chunk: Chunk) -> Any:
+        return process(self.psi, self.pi).sample(self.earlier(chunk), self.tau, rng=chunk.seed + 1)
+
+
+@dataclass(frozen=True)
+class Stationary:
+    """NumPy's draws of Dirichlet(alpha)."""
+
+    alpha: Sequence[float]
+
+    def __call__(self, chunk: Chunk) -> Any:
+        return chunk.take(np.random.default_rng(chunk.seed).dirichlet(self.alpha, chunk.size))
