@@ -1,6 +1,25 @@
 """Exact Wright–Fisher diffusion, and the checks that show whether a sampler is right."""
 
+from . import rates
 from .backends.threads import get_threads, set_threads
+from .elbo import compare_predictors, negative_elbo
+from .generation import generate
+from .markov import MarkovChain
+from .processes.discrete import Discrete
+from .processes.gaussian import Gaussian
+from .processes.mutation_only import MutationOnly
 from .processes.wright_fisher import WrightFisher
 
-__all__ = ["WrightFisher", "get_threads", "set_threads"]
+__all__ = [
+    "Discrete",
+    "Gaussian",
+    "MarkovChain",
+    "MutationOnly",
+    "WrightFisher",
+    "compare_predictors",
+    "generate",
+    "get_threads",
+    "negative_elbo",
+    "rates",
+    "set_threads",
+]

@@ -1,0 +1,93 @@
+"""A source of sequences whose likelihood and Bayes-exact predictor are known."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from wfverify.backends.place import locate
+from wfverify.processes import inputs
+from wfverify.processes.algebra import Array
+from wfverify.processes.observation import precision, read_mask
+from wfverify.processes.rate_matrix import RateMatrix
+
+# Added to the features, so that evidence which the chain cannot explain gives finite messages.
+FLOOR = 1e-150
+
+
+class MarkovChain:
+    """A first-order chain with `transition[i, j] = P(next = j | current = i)`, by default started in equilibrium."""
+
+    def __init__(self, transition: ArrayLike, initial: ArrayLike | None = None) -> None:
+        matrix = np.asarray(transition, dtype=np.float64)
+        if matrix.ndim != 2 or matrix.shape[0] != matrix.shape[1]:
+            raise ValueError(f"transition must be a square matrix; got shape {matrix.shape}")
+        self.transition = _laws("each row of transition", matrix)
+        self.letters = len(matrix)
+        if initial is None:
+            jumps = self.transition - np.diag(np.diag(self.transition))
+            rates = RateMatrix(jumps - np.diag(jumps.sum(axis=1)))
+            if not rates.irreducible:
+                raise ValueError(
+                    "initial must be given, since transition does not lead from every letter to every other"
+                )
+            initial = rates.stationary
+        self.initial = _laws("initial", np.asarray(initial, dtype=np.float64))
+        if self.initial.shape != (self.letters,):
+            raise ValueError(f"initial must have {self.letters} letters; got shape {self.initial.shape}")
+
+    def sample(self, shape: tuple[int, int], *, rng: Any = None) -> np.ndarray:
+        """Tokens of shape (sequences, length)."""
+        sequences, length = inputs.common_shape(shape)
+        generator = np.random.default_rng(rng)
+        # The last row stands for the position before the first.
+        below = np.cumsum(np.vstack([self.transition, self.initial]), axis=1)
+        below /= below[:, -1:]
+        tokens = np.empty((sequences, length), np.int64)
+        current = np.full(sequences, self.letters)
+        for position in range(length):
+            tokens[:, position] = current = (generator.random((sequences, 1)) >= below[current]).sum(axis=1)
+        return tokens
+
+    def negative_log_likelihood(self, tokens: Array, mask: Array | None = None) -> float:
+        """In nats a letter. Letters where `mask` is False are unknown: they are summed out, and not counted."""
+        with locate(tokens, mask) as place:
+            tokens = place.take(tokens)
+            known = place.xp.ones(tokens.shape, bool) if mask is None else read_mask(place, mask, tokens.shape)
+            tokens = place.host(inputs.letters(place, place.xp.where(known, tokens, 0), self.letters))
+            known = place.host(known)
+        if tokens.ndim != 2 or not known.any():
+            raise ValueError(f"tokens must have shape (sequences, length) and hold a letter; got {tokens.shape}")
+        rows, total = np.arange(len(tokens)), 0.0
+        law = np.tile(self.initial, (len(tokens), 1))
+        for letter, seen in zip(tokens.T, known.T, strict=True):
+            with np.errstate(divide="ignore"):
+                total -= np.log(law[rows, letter][seen]).sum()
+            law = np.where(seen[:, None], self.transition[letter], law @ self.transition)
+        return float(total / known.sum())
+
+    def predict(self, features: Array) -> Array:
+        """The exact predictor: at each position, the letter's log-probability given the evidence at all the others."""
+        with locate(features) as place:
+            xp, features = place.xp, place.take(features)
+            if features.ndim != 3 or features.shape[-1] != self.letters:
+                raise ValueError(f"features must have shape (sequences, length, {self.letters}); got {features.shape}")
+            # The forward and backward messages advance together, with sequences on the last axis, where NumPy is quick.
+            local = features.transpose(1, 2, 0).astype(np.float64) + FLOOR
+            local = xp.stack([local, local[::-1]], axis=1)
+            steps = place.take(np.stack([self.transition.T, self.transition]))
+            messages = xp.empty(local.shape)
+            messages[:1] = place.take(np.stack([self.initial, np.ones(self.letters)]))[..., None]
+            for position in range(len(local) - 1):
+                message = steps @ (messages[position] * local[position])
+                xp.divide(message, message.sum(axis=1, keepdims=True), out=messages[position + 1])
+            with np.errstate(divide="ignore"):
+                logits = xp.log(messages[:, 0] * messages[::-1, 1]).transpose(2, 0, 1)
+            return place.give(place.take(logits, precision(None, features)))
+
+
+def _laws(name: str, values: np.ndarray) -> np.ndarray:
+    good = (values >= 0).all(axis=-1) & (np.abs(values.sum(axis=-1) - 1) <= inputs.SUM_TOLERANCE)
+    if not good.all():
+        raise inputs.refuse(name, "be non-negative and sum to 1", values, good)
+    return values / values.sum(axis=-1, keepdims=True)

@@ -1,0 +1,100 @@
+"""Array operations along the letter axis, the same for NumPy, CuPy and PyTorch."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import reduce
+from typing import Any, TypeAlias
+
+import numpy as np
+from array_api_compat import array_namespace
+
+from wfverify.backends.place import Place, is_tensor
+
+Array: TypeAlias = Any
+"""A NumPy array, a CuPy array or a PyTorch tensor."""
+
+# NumPy pays for a reduction row by row, which up to this width costs more than a pass over each column.
+SHORT_AXIS = 16
+
+
+@dataclass(frozen=True)
+class Algebra:
+    """An array library and a precision to work in. Losses use the logits' own, so that PyTorch sees every step."""
+
+    place: Place
+    xp: Any
+    dtype: Any
+    device: Any = None
+    """PyTorch's device; None for NumPy and CuPy."""
+
+    @classmethod
+    def at(cls, place: Place, dtype: Any = np.float64) -> "Algebra":
+        return cls(place, place.xp, dtype)
+
+    def lift(self, array: Any) -> Array:
+        """An array in this library. Floats take the working precision, and tensors keep their gradient."""
+        if self.device is None:
+            array = self.place.take(array)
+            return array.astype(self.dtype, copy=False) if array.dtype.kind == "f" else array
+        if not is_tensor(array):
+            array = self.place.take(array)
+            read_only = isinstance(array, np.ndarray) and not array.flags.writeable
+            array = self.xp.from_dlpack(array.copy() if read_only else array)
+        return array.to(self.device, self.dtype if array.is_floating_point() else None)
+
+    def real(self, array: Array) -> Array:
+        return array.astype(self.dtype, copy=False) if self.device is None else array.to(self.dtype)
+
+    def total(self, array: Array) -> Array:
+        if isinstance(array, np.ndarray) and array.dtype.kind == "f":
+            return np.einsum("...i->...", array)
+        return self.xp.sum(array, axis=-1)
+
+    def largest(self, array: Array) -> Array:
+        if isinstance(array, np.ndarray) and array.shape[-1] <= SHORT_AXIS:
+            return reduce(np.maximum, np.moveaxis(array, -1, 0))
+        return self.xp.max(array, axis=-1)
+
+    def pick(self, array: Array, index: Array) -> Array:
+        """`array[..., index]` position by position; the index broadcasts against the leading axes."""
+        if index.ndim == 0:
+            return array[..., index]
+        index = self.xp.broadcast_to(index, array.shape[:-1])
+        return self.xp.take_along_axis(array, index[..., None], axis=-1)[..., 0]
+
+    def one_hot(self, index: Array, width: int) -> Array:
+        if self.device is None and width <= SHORT_AXIS:
+            return self.xp.take(self.xp.eye(width, dtype=self.dtype), index, axis=0)
+        return self.real(index[..., None] == self.lift(np.arange(width)))
+
+    def divide(self, top: Array, bottom: Array) -> Array:
+        """`top / bottom` for a non-negative bottom, and 0 where that is 0."""
+        return top / self.xp.where(bottom > 0, bottom, np.inf)
+
+    def softmax(self, logits: Array) -> tuple[Array, Array]:
+        """Probabilities and their logarithms."""
+        if self.device is not None:
+            logs = logits.log_softmax(-1)
+            return logs.exp(), logs
+        shifted = logits - self.largest(logits)[..., None]
+        weights = self.xp.exp(shifted)
+        total = self.total(weights)[..., None]
+        weights /= total
+        shifted -= self.xp.log(total)
+        return weights, shifted
+
+
+@contextmanager
+def algebra_of(place: Place, logits: Array, *, wide: bool = False) -> Iterator[Algebra]:
+    """The logits' library, in float64 if they are or `wide` is set, and otherwise in float32."""
+    if not is_tensor(logits):
+        narrow = not wide and logits.dtype in (np.float16, np.float32)
+        yield Algebra.at(place, np.float32 if narrow else np.float64)
+        return
+    import torch
+
+    dtype = torch.float64 if wide or logits.dtype == torch.float64 else torch.float32
+    # Autocast would run the matrix products in 16 bits.
+    with torch.autocast(logits.device.type, enabled=False):
+        yield Algebra(place, array_namespace(logits), dtype, logits.device)
