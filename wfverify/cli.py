@@ -2,11 +2,15 @@
 
 import typer
 
+from wfverify.commands.check import check
 from wfverify.commands.compare import compare
 from wfverify.commands.refusal import RefusingGroup
 from wfverify.commands.report import report
+from wfverify.commands.run import run
 
 app = typer.Typer(cls=RefusingGroup, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+app.command()(run)
+app.command()(check)
 app.command()(compare)
 app.command()(report)
 

@@ -9,13 +9,12 @@ from pydantic import Field
 
 from wfverify.results import Outcome
 
-from . import bounds
 from .context import Chunk, Context, Summary, spread, to_host
 from .independence import judge_independence
 from .laws import Diffusion
-from .marginals import widened
+from .marginals import judge_events, widened
 from .measure import Measurement, measure
-from .parameters import Draws, FloatName, Fraction, Point, Psi, Steps, Time
+from .parameters import Draws, FloatName, Fraction, InnerPoint, Point, PositivePsi, Psi, Steps, Time
 from .sources import Continued, Precision, Sampler, Stationary
 
 # Below this the spectral series takes seconds a law, and the float64 law, which has checks of its own, stands in.
@@ -78,9 +77,7 @@ def two_steps(
 
 
 @spread
-def stationarity(
-    context: Context, *, psi: Annotated[Psi, Field(gt=0)], pi: Point, tau: Time, draws: Draws = 10**6
-) -> Outcome:
+def stationarity(context: Context, *, psi: PositivePsi, pi: Point, tau: Time, draws: Draws = 10**6) -> Outcome:
     """Points that start from Dirichlet(α) keep that law."""
     source = Continued(Stationary([psi * share for share in pi]), psi, pi, tau)
     return _verdict(context, measure(context, source, true_law(psi, pi, pi, math.inf), draws, Precision.of(float)))
@@ -114,19 +111,10 @@ class _OneGenerator(Sampler):
 
 
 def _counts_outcome(
-    context: Context, events: list[str], counts: np.ndarray, chances: np.ndarray, draws: int
+    context: Context, law: Diffusion, events: list[str], counts: np.ndarray, chances: np.ndarray, draws: int
 ) -> Outcome:
-    alarm = context.false_alarm / len(events)
-    p = bounds.binomial_p_value(counts, draws, widened(chances, -1), widened(chances, 1))
-    i, ratio = p.argmin(), bounds.ratio_to_limit(p, alarm)
-    return Outcome(
-        passed=ratio <= 1,
-        summary=f"P({events[i]}) is {counts[i] / draws:.5g}, against {chances[i]:.5g}: {ratio:.2f} of the limit",
-        error=ratio,
-        tolerance=1,
-        would_catch=f"an error of {bounds.detectable(draws, alarm):.2g} in any of these probabilities",
-        draws=draws,
-    )
+    low, high = widened(chances, -1, law), widened(chances, 1, law)
+    return judge_events(context.false_alarm, events, counts, draws, low, high).model_copy(update={"digits": law.digits})
 
 
 def _count_ends(sampler: Sampler, chunk: Chunk) -> Summary:
@@ -152,7 +140,7 @@ def loss_and_fixation(
     chances = np.concatenate([law.cdf(group, np.zeros(1)) for group in vanishing])
     counts = context.total(partial(_count_ends, Sampler(0, x0, x0, tau, dtype=dtype)), draws, width=len(x0))["counts"]
     events = [f"letter {i} is {fate}" for fate in ("lost", "fixed") for i in letters]
-    return _counts_outcome(context, events, counts, chances, draws).model_copy(update={"digits": law.digits})
+    return _counts_outcome(context, law, events, counts, chances, draws)
 
 
 def _count_logs(sampler: Sampler, edges: np.ndarray, chunk: Chunk) -> Summary:
@@ -165,16 +153,14 @@ def _count_logs(sampler: Sampler, edges: np.ndarray, chunk: Chunk) -> Summary:
 def log_tails(
     context: Context,
     *,
-    psi: Annotated[Psi, Field(gt=0)],
-    pi: Annotated[Point, Field(max_length=64)],
+    psi: PositivePsi,
+    pi: Annotated[InnerPoint, Field(max_length=64)],
     x0: Point,
     tau: Time,
     draws: Draws = 10**6,
     dtype: FloatName = "float64",
 ) -> Outcome:
     """Logarithms of draws stay finite and follow the true law where the draws themselves underflow."""
-    if not min(pi):
-        raise ValueError("pi must have no zeros here: the logarithm of an exact zero is not finite")
     law, alpha, near_zero = true_law(psi, pi, x0, tau), psi * np.array(pi), 1e-100
     # This near 0 the CDF is proportional to t^α.
     depths = np.array([0, 0.1, 0.3, 0.6, 1, 2, 4, 8])[:, None]
@@ -186,4 +172,4 @@ def log_tails(
     if broken := draws * len(pi) - int(summary["finite"]):
         return Outcome(passed=False, summary=f"{broken:,} logarithms are not finite", draws=draws)
     events = [f"log x[{i}] ≤ {edge:.4g}" for row in edges for i, edge in enumerate(row)]
-    return _counts_outcome(context, events, summary["counts"], chances.ravel(), draws)
+    return _counts_outcome(context, law, events, summary["counts"], chances.ravel(), draws)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
-from scipy.special import bdtr, betainc, betaincinv, gammaln
+from scipy.special import betainc, betaincc, betaincinv, gammaln
 
 from wfverify import reference
 
@@ -61,6 +61,11 @@ class Diffusion:
         return DIGITS if self.lineages == "mpmath" else 0
 
     @property
+    def rounding(self) -> float:
+        """The absolute error of `cdf` grows with the log-gamma values that cancel in it."""
+        return 1e-14 * (self.psi + lineage_weights(self.psi, self.tau, self.lineages)[0][-1])
+
+    @property
     def moments(self) -> Moments | None:
         return None if self.lineages == "griffiths" else self._moments
 
@@ -102,16 +107,25 @@ def _cdf_given_lineages(t: np.ndarray, m: int, start: float, a: float, b: float)
 
     Neighbouring incomplete beta functions differ by one elementary term, so summing by parts needs only the last.
     """
-    reach = 9 * math.sqrt(m * start * (1 - start)) + 12 if 0 < start < 1 else 0
+    deviation = math.sqrt(m * start * (1 - start))
+    reach = 9 * deviation + 12 if deviation else 0
     low, high = max(math.floor(m * start - reach), 0), min(math.ceil(m * start + reach), m)
+    # In l, the terms for one t form a bell within this reach of t(a + b + m) − a. Where the window is long, one term
+    # in `stride` gives the same sum, provided that the window is widened to hold each bell that matters whole.
+    bell, stride, certain = math.ceil(4.5 * math.sqrt(a + b + m)), 1, np.zeros(len(t), bool)
+    if deviation > 30 and m - (high + 2 * bell) > 900:
+        certain = t * (a + b + m) - a > high + bell
+        high += 2 * bell
+        stride = int(min(deviation, math.sqrt(high * (m - high) / m)) / 3)
     p, q = a + high, b + (m - high)
     last = betainc(p, q, t) if p and q else np.full_like(t, float(not p))
     if low == high:
         return last
-    counts = np.arange(low, high)
+    counts = np.arange(low, high, stride)
     powers, other_powers = a + counts, b + (m - counts - 1)
     log_t = np.log(t, out=np.full_like(t, -1e290), where=t > 0)
     log_terms = np.outer(log_t, powers) + np.outer(np.log1p(-t), other_powers)
     log_terms += gammaln(a + b + m) - gammaln(powers + 1) - gammaln(other_powers + 1)
     # The floor keeps exp away from subnormal numbers, which are slow.
-    return last + (np.exp(np.maximum(log_terms, -600)) * bdtr(counts, m, start)).sum(axis=1)
+    terms = np.exp(np.maximum(log_terms, -600)) * betaincc(counts + 1, m - counts, start)
+    return np.where(certain, 1, last + stride * terms.sum(axis=1))

@@ -5,6 +5,8 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from wfverify.results import Outcome
+
 from . import bounds
 from .laws import Group, Law
 from .sources import Precision
@@ -28,9 +30,10 @@ def group_name(group: Group) -> str:
     return " + ".join(f"x[{i}]" for i in group) if len(group) < 4 else f"x[{group[0]}] + … + x[{group[-1]}]"
 
 
-def widened(chance: np.ndarray, sign: int) -> np.ndarray:
+def widened(chance: np.ndarray, sign: int, law: Law) -> np.ndarray:
     """A computed probability, moved as far as its own error may reach."""
-    return np.clip(chance + sign * (TRUTH_ERROR[0] + TRUTH_ERROR[1] * np.minimum(chance, 1 - chance)), 0, 1)
+    error = TRUTH_ERROR[0] + TRUTH_ERROR[1] * np.minimum(chance, 1 - chance) + getattr(law, "rounding", 0)
+    return np.clip(chance + sign * error, 0, 1)
 
 
 @dataclass(frozen=True)
@@ -50,7 +53,7 @@ class Marginal:
     ) -> Self:
         blur = precision.of_sum(edges, len(group))
         low, high = np.split(law.cdf(group, np.concatenate([edges - blur, edges + blur])), 2)
-        return cls(group, edges, counts, draws, widened(low, -1), widened(high, 1))
+        return cls(group, edges, counts, draws, widened(low, -1, law), widened(high, 1, law))
 
     @property
     def gaps(self) -> np.ndarray:
@@ -96,3 +99,21 @@ class Marginal:
 
 def _edge_name(edge: float) -> str:
     return f"1 − {1 - edge:.3g}" if 0.999 < edge < 1 else f"{edge:.5g}"
+
+
+def judge_events(
+    false_alarm: float, events: list[str], counts: np.ndarray, draws: int, low: np.ndarray, high: np.ndarray
+) -> Outcome:
+    """Each event happened `counts` times, and its true chance is from `low` to `high`."""
+    alarm = false_alarm / len(events)
+    p = bounds.binomial_p_value(counts, draws, low, high)
+    i, ratio = p.argmin(), bounds.ratio_to_limit(p, alarm)
+    seen = counts[i] / draws
+    return Outcome(
+        passed=ratio <= 1,
+        summary=f"P({events[i]}) is {seen:.5g}, against {(low[i] + high[i]) / 2:.5g}: {ratio:.2f} of the limit",
+        error=ratio,
+        tolerance=1,
+        would_catch=f"an error of {bounds.detectable(draws, alarm):.2g} in any of {len(events)} probabilities",
+        draws=draws,
+    )

@@ -64,17 +64,19 @@ class TrueMoments:
 
     def limits(self, draws: int, precision: Precision, alarm: float) -> Iterator[float]:
         """How far each monomial's average may be from its truth. Right draws break any with chance under `alarm`."""
-        # By Markov's inequality, no draw leaves `reach` but for half the alarm. Bernstein's takes the other half.
-        stray = alarm / (2 * len(self.groups) * draws)
+        # By Markov's inequality, no draw leaves `reach` but for a tenth of the alarm. Bernstein's takes the rest.
+        stray = alarm / (10 * len(self.groups) * draws)
         reach = np.minimum((np.maximum(self.tails, 1e-300) / stray) ** (1 / TAIL_ORDER), 1)
         blur = np.array([precision.of_sum(1, len(group)) for group in self.groups])
-        for monomial in self.monomials:
+        # Most faults of the time or the lineage count show first in the leading letter's mean.
+        shares = [0.45] + [0.45 / len(self.monomials)] * (len(self.monomials) - 1)
+        for monomial, share in zip(self.monomials, shares, strict=True):
             factors, size = list(monomial.factors), abs(monomial.mean)
             largest = reach[factors].prod()
             rounding = (reach + blur)[factors].prod() - largest + 1e-13 * largest
             cut_off = np.sqrt(2 * stray * max(monomial.square, 0))
             variance = max(monomial.square - size**2, 0) + 2 * size * cut_off
-            sampling = bounds.bernstein(draws, variance, largest + size + cut_off, alarm / (2 * len(self.monomials)))
+            sampling = bounds.bernstein(draws, variance, largest + size + cut_off, alarm * share)
             yield float(sampling + cut_off + rounding)
 
     def worst(self, summary: Summary, draws: int, precision: Precision, alarm: float) -> Worst:

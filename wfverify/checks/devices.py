@@ -1,0 +1,78 @@
+"""Numba against CuPy, point by point."""
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+from scipy.stats import binom
+
+from wfverify.results import Outcome
+
+from .accuracy import judge_errors, scaled_error
+from .context import Chunk, Context, Summary, to_host
+from .draws import Method
+from .parameters import Draws, FloatName, InnerPoint, Point, Positive, PositivePsi, Psi, Several, Steps, Time
+from .sources import Sampler, process
+
+# Rounding may flip an acceptance test or a lineage count, and so change one point. It does so about as often as
+# a uniform number falls within rounding of a threshold, which these shares exceed many times over.
+CLOSE = {"float64": 1e-9, "float32": 1e-3}
+MOST_FLIPPED = {"float64": 1e-8, "float32": 1e-4}
+
+
+def _count_differences(sampler: Sampler, chunk: Chunk) -> Summary:
+    on_card, on_host = sampler(chunk), chunk.take(sampler(replace(chunk, device="cpu")))
+    close = (
+        abs(on_card - on_host)
+        <= CLOSE[sampler.dtype] * (on_host + (sampler.method == "sde")) + sampler.precision.absolute
+    )
+    return {"different": to_host((~close.all(axis=1)).sum())}
+
+
+def same_draws(
+    context: Context,
+    *,
+    psi: Psi,
+    pi: Point,
+    x0: Point,
+    tau: Time,
+    points: Draws = 200_000,
+    method: Method = "exact",
+    steps: Steps | None = None,
+    dtype: FloatName = "float64",
+    log: bool = False,
+    mixed: bool = False,
+) -> Outcome:
+    """One seed gives the same points on the GPU as on the CPU, up to rounding and a rare flipped rejection."""
+    _require_gpu(context)
+    sampler = Sampler(psi, pi, x0, tau, method, steps, dtype, log, mixed)
+    different = int(context.total(partial(_count_differences, sampler), points, width=len(pi))["different"])
+    share = min(MOST_FLIPPED[dtype] * len(pi), 0.5)
+    allowed = int(binom.isf(context.false_alarm, points, share))
+    return Outcome(
+        passed=different <= allowed,
+        summary=f"{different:,} of {points:,} points differ by more than {CLOSE[dtype]:g} of their size",
+        error=different,
+        tolerance=allowed,
+        would_catch=f"{allowed + 1:,} points that differ",
+        draws=points,
+    )
+
+
+def same_values(
+    context: Context, *, psi: PositivePsi, pi: InnerPoint, taus: Several[Time], tolerance: Positive = 1e-10
+) -> Outcome:
+    """The evidence and μ are the same on the GPU as on the CPU, up to rounding."""
+    _require_gpu(context)
+    wf, tau = process(psi, pi), np.array(taus)[:, None]
+    x = np.random.default_rng(0).dirichlet(np.full(len(pi), 0.3), (len(taus), 256))
+    errors = {}
+    for name in ("log_evidence", "mean_lineages"):
+        error = scaled_error(to_host(getattr(wf, name)(context.take(x), context.take(tau))), getattr(wf, name)(x, tau))
+        errors |= {f"{name} at τ = {time:g}": float(row.max()) for time, row in zip(taus, error, strict=True)}
+    return judge_errors(errors, tolerance)
+
+
+def _require_gpu(context: Context) -> None:
+    if context.device != "gpu":
+        raise ValueError("this check compares the GPU with the CPU, and needs --device gpu")

@@ -1,0 +1,80 @@
+"""The float64 law of the lineage count."""
+
+import math
+
+import numpy as np
+from scipy.special import logsumexp
+
+from wfverify import reference
+from wfverify.results import Curve, Figure, Outcome, Plot
+
+from .accuracy import DIGITS, judge_errors, scaled_error
+from .context import Context, to_host
+from .lineage_weights import griffiths_moments
+from .parameters import FiniteTime, Positive, Psi, Several, SpectralTime
+from .sources import process
+
+
+def _logpmf(context: Context, psi: float, m: np.ndarray, tau: float) -> np.ndarray:
+    return to_host(process(psi, (0.5, 0.5)).lineage_logpmf(context.take(m), tau))
+
+
+def lineage_values(
+    context: Context,
+    *,
+    psis: Several[Psi],
+    taus: Several[SpectralTime],
+    tolerance: Positive = 1e-11,
+    plot: bool = False,
+) -> Outcome:
+    """log q_m agrees with the alternating series summed in mpmath, in the bulk and far into both tails."""
+    errors, curves = {}, []
+    for psi in psis:
+        worst = []
+        for tau in taus:
+            mean, deviation = griffiths_moments(psi, tau)
+            around = mean + np.array([-20, -5, -1, 0, 2, 6, 25]) * (deviation + 0.5)
+            m = np.union1d([0, 1, mean // 8], np.maximum(around, 0).round()).astype(int)
+            error = scaled_error(
+                _logpmf(context, psi, m, tau), reference.lineage_logpmf(m, tau, psi=psi, digits=DIGITS)
+            )
+            worst.append(float(error.max()))
+            errors[f"ψ = {psi:g}, τ = {tau:g}, m = {m[error.argmax()]}"] = worst[-1]
+        curves.append(Curve(label=f"ψ = {psi:g}", x=taus, y=np.maximum(worst, 1e-17).tolist()))
+    curves.append(Curve(label="tolerance", x=[min(taus), max(taus)], y=[tolerance] * 2, style="dashed"))
+    figure = Figure(
+        title="Error of the float64 lineage law",
+        caption="The largest error over the bulk and both tails. It should stay under the tolerance at every time.",
+        panels=[Plot(x_label="τ", y_label="error / max(1, |log q|)", log_x=True, log_y=True, curves=curves)],
+    )
+    return judge_errors(errors, tolerance, digits=DIGITS, figures=[figure] * plot)
+
+
+def lineage_identities(
+    context: Context, *, psis: Several[Psi], taus: Several[FiniteTime], tolerance: Positive = 1e-10
+) -> Outcome:
+    """The lineage law sums to 1 and gives the diffusion's eigenvalues, also at times that no series can reach."""
+    errors = {}
+    for psi in psis:
+        for tau in taus:
+            mean, deviation = griffiths_moments(psi, tau)
+            # E[M(M − 1)…(M − k + 1) / (ψ + M)_k] = exp(−λ_k τ). A high k weighs the upper tail.
+            highest = max(int(min(math.sqrt(60 / tau), 60 / (psi * tau + 1e-9))), 1)
+            reach = 14 * deviation + 30
+            m = np.arange(max(int(mean - reach), 0 if psi else 1), int(mean + reach) + highest)
+            log_q = _logpmf(context, psi, m, tau)
+            for k in sorted({0, 1, highest // 8, highest}):
+                total = logsumexp(log_q + _log_falling_over_rising(m, k, psi))
+                errors[f"ψ = {psi:g}, τ = {tau:g}, eigenvalue {k}"] = float(
+                    scaled_error(total, -k * (k + psi - 1) * tau / 2)
+                )
+    return judge_errors(errors, tolerance, "max(1, λτ) in the logarithm")
+
+
+def _log_falling_over_rising(m: np.ndarray, k: int, psi: float) -> np.ndarray:
+    """log(m(m − 1)…(m − k + 1) / (ψ + m)_k), built up from ratios near 1, since log-gamma values would cancel."""
+    first = max(m[0], k)
+    j, later = np.arange(k), np.arange(first, m[-1])
+    start = np.log((first - j) / (psi + first + j)).sum()
+    steps = np.log1p(k / (later + 1 - k)) - np.log1p(k / (psi + later)) if k else np.zeros(len(later))
+    return np.concatenate([np.full(first - m[0], -np.inf), start + np.cumulative_sum(steps, include_initial=True)])

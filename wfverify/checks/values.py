@@ -1,0 +1,88 @@
+"""Evidence, density and score against mpmath."""
+
+from functools import partial
+from typing import Annotated, Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+from pydantic import Field
+from scipy.special import eval_jacobi, gammaln
+
+from wfverify import reference
+from wfverify.results import Outcome
+
+from .accuracy import DIGITS, judge_errors, scaled_error
+from .context import Context, to_host
+from .digits import TAUS, XS, Quantity, digit_map
+from .parameters import Fraction, InnerPoint, Point, Positive, PositivePsi, Several, SpectralTime
+from .sources import process
+
+SERIES_TERMS = 80
+
+
+def cut_series(psi: float, pi: list[float], dtype: DTypeLike, x: np.ndarray, tau: float) -> np.ndarray:
+    """log G by the alternating series cut at 80 terms, at its best: each term is found in float64 and rounded once."""
+    a, n = psi * np.array(pi), np.arange(1, SERIES_TERMS)[:, None, None]
+    log_weights = gammaln(psi + n - 1) - gammaln(psi) - gammaln(a + n) + gammaln(a) - n * (n + psi - 1) * tau / 2
+    with np.errstate(all="ignore"):
+        terms = (2 * n + psi - 1) * np.exp(log_weights) * eval_jacobi(n, psi - a - 1, a - 1, 2 * x - 1)
+        return np.log(1 + terms.astype(dtype).sum(axis=0))
+
+
+def vertex_values(
+    context: Context,
+    *,
+    quantities: Several[Quantity],
+    psi: PositivePsi,
+    pi: InnerPoint,
+    taus: Several[SpectralTime] = list(TAUS),  # noqa: B006
+    xs: Several[Fraction] = list(XS),  # noqa: B006
+    tolerance: Positive = 1e-10,
+    plot: bool = False,
+) -> Outcome:
+    """Evidence, mean lineages, density and score from a letter agree with the Jacobi series in mpmath."""
+    wf = process(psi, pi)
+
+    def ours(quantity: Quantity, x: np.ndarray, tau: float) -> Any:
+        start = [np.eye(1, len(pi))[0]] if quantity in ("logpdf", "score") else []
+        return getattr(wf, quantity)(context.take(x), *start, tau)
+
+    errors, figures = {}, []
+    for quantity in quantities:
+        functions = {"wfverify": partial(ours, quantity)}
+        beside = plot and quantity == "log_evidence"
+        if beside:
+            functions |= {f"80 terms, {dtype}": partial(cut_series, psi, pi, dtype) for dtype in ("float64", "float32")}
+        digits = digit_map(context, functions, quantity, psi, pi, taus, xs)
+        errors |= {f"{quantity} at {place}": error for place, error in digits.by_place("wfverify").items()}
+        if beside:
+            caption = (
+                "Code that sums the alternating series loses every digit at small τ, to cancellation and to the cut. "
+                "This is its best case, with each term rounded only once, and the worst letter of each point."
+            )
+            figures.append(digits.figure(caption))
+    return judge_errors(errors, tolerance, digits=DIGITS, figures=figures)
+
+
+def interior_values(
+    context: Context,
+    *,
+    psi: PositivePsi,
+    pi: InnerPoint,
+    x0: Point,
+    taus: Several[SpectralTime],
+    points: Annotated[int, Field(ge=1, le=1000)] = 3,
+    score: bool = True,
+    tolerance: Positive = 1e-10,
+) -> Outcome:
+    """Density and score from any start agree with the simplex's Jacobi expansion in mpmath."""
+    # The same points for every seed, so that a change in the error is a change in the code.
+    x = np.random.default_rng(0).dirichlet(np.full(len(pi), 0.5), points)
+    x[0] = 0.95 * np.array(x0) + 0.05 * x[0]
+    errors = {}
+    for quantity in ("logpdf", "score")[: 1 + score]:
+        for tau in taus:
+            ours = to_host(getattr(process(psi, pi), quantity)(context.take(x), x0, tau))
+            truth = getattr(reference, quantity)(x, x0, tau, psi=psi, pi=pi, digits=DIGITS)
+            errors[f"{quantity} at τ = {tau:g}"] = float(scaled_error(ours, truth).max())
+    return judge_errors(errors, tolerance, digits=DIGITS)

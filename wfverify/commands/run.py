@@ -1,0 +1,64 @@
+"""`wfverify run`: suites in, verdicts and a report out."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+
+def run(
+    suites: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="[SUITE]...", help="TOML files, or built-in suites: default, full, deep, limits, training."
+        ),
+    ] = None,
+    out: Annotated[Path, typer.Option(help="Folder for results.json, junit.xml and index.html.")] = Path("out"),
+    only: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="Run only this check, group or pattern. May be repeated.")
+    ] = None,
+    list_checks: Annotated[bool, typer.Option("--list", help="List the checks, and run none.")] = False,
+    seed: Annotated[int, typer.Option(min=0, help="The same seed gives the same results on any workers.")] = 0,
+    draws: Annotated[float | None, typer.Option(metavar="N", help="Draws for each check that draws, as 1e9.")] = None,
+    device: Annotated[Literal["cpu", "gpu"], typer.Option(help="gpu also compares Numba with CuPy.")] = "cpu",
+    workers: Annotated[
+        int | None, typer.Option(min=1, max=1024, help="Local processes.", show_default="all cores")
+    ] = None,
+    scheduler: Annotated[str | None, typer.Option(metavar="ADDRESS", help="Send the work to a Dask cluster.")] = None,
+) -> None:
+    """Check the samplers and densities against arbitrary precision. An interrupted run resumes when repeated."""
+    from wfverify import get_threads, storage
+    from wfverify.checks.parameters import MOST_DRAWS
+    from wfverify.runner.cluster import cluster_workers
+    from wfverify.runner.run import Run
+    from wfverify.runner.workers import local_workers
+
+    if draws is not None and not (1 <= draws <= MOST_DRAWS and draws.is_integer()):
+        raise ValueError(f"--draws must be a whole number from 1 to {MOST_DRAWS:.0e}, got {draws:g}")
+    if workers is not None and scheduler is not None:
+        raise ValueError("--workers counts local processes, and cannot be given with --scheduler")
+    depth = None if draws is None else int(draws)
+    job = Run(suites or ["default"], out, only=only or (), seed=seed, device=device, draws=depth)
+    if list_checks:
+        width = max(len(line.name) for line in job.lines)
+        typer.echo("\n".join(f"{line.name:{width}}  {line.claim}" for line in job.lines))
+        return
+
+    local = scheduler is None
+    try:
+        with (
+            local_workers(workers or get_threads(), device)
+            if local
+            else cluster_workers(str(scheduler), device) as pool
+        ):
+            storage.prepare_folder(out)
+            results = job.results(pool)
+    except KeyboardInterrupt:
+        typer.echo("wfverify: interrupted; run the same command again to resume", err=True)
+        raise typer.Exit(130) from None
+
+    from wfverify.report.publish import publish
+
+    status = publish(results, out)
+    job.discard_progress()
+    raise typer.Exit(status)

@@ -1,0 +1,1 @@
+"""From suite files to results: loading, workers, and saved progress."""

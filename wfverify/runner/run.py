@@ -1,0 +1,144 @@
+"""Run a suite's checks on workers, and gather what they find."""
+
+import shlex
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from functools import partial
+from pathlib import Path
+from typing import Any, TypeVar
+
+from wfverify import checks
+from wfverify.checks.context import FALSE_ALARM, Chunk, Context, Device, Inline, Plan, Summary, merge
+from wfverify.results import Finding, Outcome, Results
+
+from . import suite
+from .journal import Journal
+from .progress import Display
+from .suite import Line
+from .workers import Stopped, Workers
+
+T = TypeVar("T")
+SECONDS_BETWEEN_SAVES = 2.0
+MOST_CHECKS_AT_ONCE = 64
+
+
+@dataclass
+class _Shared(Inline):
+    """Sends a check's tasks to the workers, and saves the running sum so that it can be taken up again."""
+
+    name: str
+    workers: Workers
+    journal: Journal
+    display: Display
+    totals: int = 0
+    saved: float = field(default_factory=time.monotonic)
+
+    def map(self, function: Callable[[Any], T], items: Iterable[Any]) -> Iterator[T]:
+        return self.workers.map(function, items)
+
+    def total(self, summarise: Callable[[Chunk], Summary], plan: Plan) -> Summary:
+        self.totals += 1
+        done, summary = self.journal.partial_sum(self.totals)
+        if done:
+            self.display.resume(self.name, f"{done:,} draws")
+        for part in self.map(partial(plan.summarise_task, summarise), plan.task_starts(done)):
+            done, summary = min(done + plan.task_size, plan.draws), merge(summary, part)
+            self.display.advance(self.name, done, plan.draws)
+            if time.monotonic() - self.saved >= SECONDS_BETWEEN_SAVES:
+                self.journal.save_partial_sum(self.totals, done, summary)
+                self.saved = time.monotonic()
+        return summary
+
+
+def _attempt(context: Context, line: Line) -> tuple[Outcome | None, str, float]:
+    """The check's outcome or else why there is none, and the seconds it took."""
+    start = time.perf_counter()
+    try:
+        outcome, problem = checks.load(line.check)(context, **line.arguments), ""
+    except Stopped:
+        raise
+    except Exception as error:
+        outcome, problem = None, f"{type(error).__name__}: {error}"
+    return outcome, problem, time.perf_counter() - start
+
+
+class Run:
+    """Suites, loaded and validated. A check's seed and limits do not depend on which others are selected."""
+
+    def __init__(
+        self,
+        sources: Sequence[str],
+        out: Path,
+        *,
+        only: Sequence[str] = (),
+        seed: int = 0,
+        device: Device = "cpu",
+        draws: int | None = None,
+    ) -> None:
+        whole = suite.load([*sources, *["gpu"] * (device == "gpu")], device, draws)
+        self.title, self.lines = whole.title, suite.select(whole.lines, only)
+        self.out, self.seed, self.device = out, seed, device
+        self.share = FALSE_ALARM / len(whole.lines)
+        self.command = ["wfverify", "run", *sources, "--seed", str(seed), "--out", str(out / "repeat")]
+        self.command += ["--device", "gpu"] * (device == "gpu") + ["--draws", str(draws)] * (draws is not None)
+
+    def results(self, workers: Workers) -> Results:
+        with Display(len(self.lines)) as display:
+            finding = partial(self._finding, workers, display)
+            if workers.executor is None:
+                findings = list(map(finding, self.lines))
+            else:
+                # These threads mostly wait. Spare ones keep the workers busy while a check works out its truth.
+                threads = ThreadPoolExecutor(min(workers.count + 2, MOST_CHECKS_AT_ONCE))
+                try:
+                    futures = [threads.submit(finding, line) for line in self.lines]
+                    for future in as_completed(futures):
+                        future.result()
+                finally:
+                    threads.shutdown(wait=False, cancel_futures=True)
+                findings = [future.result() for future in futures]
+        return Results(
+            title=self.title,
+            created=datetime.now(UTC).isoformat(timespec="seconds"),
+            seed=self.seed,
+            device=self.device,
+            false_alarm=FALSE_ALARM,
+            machine=workers.machine,
+            findings=findings,
+        )
+
+    def discard_progress(self) -> None:
+        for line in self.lines:
+            self._journal(line).discard()
+
+    def _journal(self, line: Line) -> Journal:
+        return Journal(self.out, line.name, line.check, line.shown, self.seed, self.device, self.share)
+
+    def _finding(self, workers: Workers, display: Display, line: Line) -> Finding:
+        display.start(line.name)
+        journal = self._journal(line)
+        if finding := journal.finding():
+            display.resume(line.name, "its verdict")
+        else:
+            context = Context(line.name, self.seed, self.share, self.device)
+            if hasattr(checks.load(line.check), "spread"):
+                context.work = _Shared(line.name, workers, journal, display)
+                outcome, problem, seconds = _attempt(context, line)
+            else:
+                [(outcome, problem, seconds)] = workers.map(partial(_attempt, context), [line])
+            finding = Finding(
+                name=line.name,
+                claim=line.claim,
+                parameters=line.shown,
+                command=shlex.join([*self.command, "--only", line.name]),
+                seconds=seconds,
+                outcome=outcome,
+                problem=problem,
+            )
+            if outcome:
+                journal.save_finding(finding)
+        display.finish(line.name, finding.passed)
+        return finding

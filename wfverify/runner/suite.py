@@ -1,0 +1,201 @@
+"""Suite files. Every mistake is refused before anything runs, with its place and the nearest valid name."""
+
+import difflib
+import fnmatch
+import inspect
+import re
+import tomllib
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import cache
+from importlib.resources import files
+from pathlib import Path
+from typing import Annotated, Any, Literal, get_type_hints
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, create_model
+
+from wfverify import checks
+from wfverify.checks.context import Device
+
+MOST_CHECKS = 10_000
+STRICT = ConfigDict(extra="forbid", ser_json_inf_nan="strings")
+
+
+class _File(BaseModel):
+    model_config = STRICT
+
+    format: Literal[1] = 1
+    title: str = ""
+    device: Literal["gpu"] | None = None
+    include: list[str] = []
+    check: Annotated[list[dict[str, Any]], Field(max_length=MOST_CHECKS)] = []
+
+
+@dataclass(frozen=True)
+class Line:
+    name: str
+    check: str
+    arguments: dict[str, Any]
+    shown: dict[str, Any]
+    """The arguments as JSON, spelled as the suite spells them."""
+
+    @property
+    def claim(self) -> str:
+        return (inspect.getdoc(checks.load(self.check)) or "").partition("\n")[0]
+
+
+@dataclass(frozen=True)
+class Suite:
+    title: str
+    lines: list[Line]
+
+
+def built_in() -> list[str]:
+    names = (file.name for file in files("wfverify.suites").iterdir())
+    return sorted(name.removesuffix(".toml") for name in names if name.endswith(".toml"))
+
+
+def load(sources: Sequence[str], device: Device = "cpu", draws: int | None = None) -> Suite:
+    """Built-in suites and files, as one. A line that two of them share runs once."""
+    titles, lines = [], dict[str, Line]()
+    for source in dict.fromkeys(sources):
+        suite = _Reader(source, device, draws).suite()
+        titles.append(suite.title)
+        for line in suite.lines:
+            if lines.setdefault(line.name, line) != line:
+                name = f"{source}:{line.name}"
+                lines[name] = replace(line, name=name)
+    return Suite("; ".join(titles), list(lines.values()))
+
+
+def select(lines: list[Line], patterns: Sequence[str]) -> list[Line]:
+    """A pattern is a name, the part of names before a slash, a shell-style pattern, or the name of a check."""
+    names = [line.name for line in lines]
+    chosen: set[str] = set()
+    for pattern in patterns:
+        matches = fnmatch.filter(names, pattern) + fnmatch.filter(names, f"{pattern}/*")
+        found = [pattern] if pattern in names else matches or [line.name for line in lines if line.check == pattern]
+        if not found:
+            raise ValueError(f"--only {pattern!r} matches no check; {nearest(pattern, names)}")
+        chosen.update(found)
+    return [line for line in lines if line.name in chosen] if patterns else lines
+
+
+def nearest(word: object, valid: Iterable[str]) -> str:
+    closest = difflib.get_close_matches(str(word).lower(), list(valid), n=1, cutoff=0)
+    return f"the nearest is {closest[0]!r}" if closest else "there are none"
+
+
+@cache
+def _parameters(check: str) -> type[BaseModel]:
+    function = checks.load(check)
+    types = get_type_hints(function, include_extras=True)
+    fields: dict[str, Any] = {
+        name: (types[name], ... if parameter.default is parameter.empty else parameter.default)
+        for name, parameter in inspect.signature(function).parameters.items()
+        if parameter.kind is parameter.KEYWORD_ONLY
+    }
+    return create_model(check, __config__=STRICT, **fields)
+
+
+def _explain(error: ValidationError, keys: Iterable[str]) -> tuple[str, str]:
+    """The key at fault, and what is wrong. An unknown key comes first, as it often explains a missing one."""
+    problem = min(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")
+    key, *inner = problem["loc"]
+    path = str(key) + "".join(f"[{part}]" for part in inner if isinstance(part, int))
+    if problem["type"] == "extra_forbidden" and not inner:
+        return str(key), f"unknown key {key!r}; {nearest(key, keys)}"
+    if problem["type"] in ("missing", "extra_forbidden"):
+        return str(
+            key
+        ), f"{'.'.join(map(str, problem['loc']))} is {'missing' if problem['type'] == 'missing' else 'unknown'}"
+    message = f"{path} {re.sub('^(Value error,|Input|List) ', '', problem['msg'])}, got {problem['input']!r:.80}"
+    if problem["type"] == "literal_error" and (choices := re.findall("'(.*?)'", problem["ctx"]["expected"])):
+        message += f"; {nearest(problem['input'], choices)}"
+    return str(key), message
+
+
+def _disagreement(arguments: dict[str, Any]) -> tuple[str, str] | None:
+    """What is wrong between parameters that mean the same in every check."""
+    x0, pi = arguments.get("x0"), arguments.get("pi")
+    if isinstance(x0, list) and isinstance(pi, list) and len(x0) != len(pi):
+        return "x0", f"x0 has {len(x0)} letters, and pi has {len(pi)}"
+    if {"method", "steps"} <= arguments.keys() and (arguments["method"] == "sde") == (arguments["steps"] is None):
+        return "method", 'steps must be given with method = "sde", and with no other method'
+    return None
+
+
+class _Reader:
+    def __init__(self, source: str, device: Device, draws: int | None) -> None:
+        self.source, self.device, self.draws = source, device, draws
+        if source not in built_in() and not Path(source).exists():
+            kinds = f"a file nor a built-in suite ({', '.join(built_in())})"
+            raise ValueError(f"{source} is neither {kinds}; {nearest(source, built_in())}")
+        file = files("wfverify.suites") / f"{source}.toml" if source in built_in() else Path(source)
+        try:
+            self.text = file.read_text(encoding="utf-8-sig")
+            self.content = tomllib.loads(self.text)
+        except UnicodeDecodeError as error:
+            raise ValueError(f"{source} must be saved as UTF-8: {error}") from None
+        except (tomllib.TOMLDecodeError, RecursionError) as error:
+            raise ValueError(f"{source} is not valid TOML: {error}") from None
+
+    def suite(self) -> Suite:
+        if isinstance(self.content.get("check"), dict | str):
+            raise self._refusal(None, "check", "each check must begin with a line [[check]], in double brackets")
+        try:
+            file = _File.model_validate(self.content)
+        except ValidationError as error:
+            raise self._refusal(None, *_explain(error, _File.model_fields)) from None
+        if file.device and file.device != self.device:
+            raise self._refusal(None, "device", f"this suite needs --device {file.device}")
+        for name in file.include:
+            if name not in built_in():
+                raise self._refusal(None, "include", f"{name!r} is no built-in suite; {nearest(name, built_in())}")
+        lines = {line.name: line for line in load(file.include, self.device, self.draws).lines}
+        for index, table in enumerate(file.check):
+            line = self._line(index, dict(table))
+            if line.name in lines:
+                raise self._refusal(index, "name", f"an earlier check is named {line.name!r}; give each its own name")
+            lines[line.name] = line
+        if not lines:
+            raise ValueError(f"{self.source} has no [[check]]")
+        return Suite(file.title or Path(self.source).stem, list(lines.values()))
+
+    def _line(self, index: int, table: dict[str, Any]) -> Line:
+        if "check" not in table:
+            typo = "".join(f" (found {key!r})" for key in table if difflib.get_close_matches(key.lower(), ["check"]))
+            raise self._refusal(index, "check", f"the key 'check' is missing{typo}")
+        check = table.pop("check")
+        if not isinstance(check, str) or check not in checks.CHECKS:
+            raise self._refusal(index, "check", f"unknown check {check!r}; {nearest(check, checks.CHECKS)}")
+        name = table.pop("name", check)
+        if not isinstance(name, str) or not name.strip():
+            raise self._refusal(index, "name", f"name must be text, got {name!r}")
+        try:
+            model = _parameters(check)
+        except ImportError as error:
+            raise self._refusal(index, "check", f"{check} needs a package that is not installed: {error}") from None
+        if self.draws is not None and "draws" in model.model_fields:
+            table["draws"] = self.draws
+        try:
+            parameters = model.model_validate(table)
+        except ValidationError as error:
+            raise self._refusal(index, *_explain(error, ["name", *model.model_fields])) from None
+        if problem := _disagreement(dict(parameters)):
+            raise self._refusal(index, *problem)
+        short_forms = {key: value for key, value in table.items() if isinstance(value, dict)}
+        return Line(name, check, dict(parameters), parameters.model_dump(mode="json", exclude_none=True) | short_forms)
+
+    def _refusal(self, index: int | None, key: str, message: str) -> ValueError:
+        """tomllib keeps no positions, so look for the key in the text, from the check's header to the next."""
+        rows = self.text.splitlines()
+        headers = [i for i, row in enumerate(rows) if re.match(r"\s*\[\[\s*check\s*\]\]", row)]
+        place, span = [self.source], range(len(rows))
+        if index is not None:
+            place.append(f"check {index + 1}")
+            span = range(*[*headers, len(rows)][index : index + 2]) if index < len(headers) else range(0)
+        found = [i for i in span if re.match(rf"""[\s\["']*{re.escape(key)}[\s"']*[=\]]""", rows[i])]
+        if found or (span and index is not None):
+            place.append(f"line {(found or span)[0] + 1}")
+        return ValueError(f"{', '.join(place)}: {message}")
