@@ -111,7 +111,7 @@ def _heatmap(axes: Any, heatmap: Heatmap) -> None:
     values = np.ma.masked_invalid(heatmap.values)
     low, high = heatmap.value_range or (None, None)
     if heatmap.diverging and heatmap.value_range is None:
-        high = float(np.abs(values).filled(0).max()) or 1.0
+        high = float(np.abs(values.filled(0)).max()) or 1.0
         low = -high
     x, y = np.meshgrid(_cell_edges(heatmap.x, heatmap.log_x), _cell_edges(heatmap.y, heatmap.log_y))
     if heatmap.triangle:

@@ -47,22 +47,24 @@ def write_table(table: Table, stem: Path) -> None:
     storage.write(stem.with_suffix(".tex"), latex_table(table))
 
 
+def _lines(table: Table) -> list[list[str | int | float]]:
+    return [[*table.columns], *table.rows]
+
+
 def csv_table(table: Table) -> str:
     """Numbers keep all their digits. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
     buffer = io.StringIO()
     csv.writer(buffer).writerows(
         [f"'{cell}" if isinstance(cell, str) and cell.startswith(_FORMULA_STARTS) else cell for cell in row]
-        for row in [table.columns, *table.rows]
+        for row in _lines(table)
     )
     return buffer.getvalue()
 
 
 def latex_table(table: Table) -> str:
     """Needs no package."""
-    numeric = [
-        any(not isinstance(cell, str) for cell in column) for column in zip(table.columns, *table.rows, strict=False)
-    ]
-    header, *rows = (" & ".join(map(_latex_cell, row)) + r" \\" for row in [table.columns, *table.rows])
+    numeric = [any(not isinstance(cell, str) for cell in column) for column in zip(*_lines(table), strict=False)]
+    header, *rows = (" & ".join(map(_latex_cell, row)) + r" \\" for row in _lines(table))
     lines = [
         r"\begin{table}",
         r"\centering",

@@ -9,15 +9,24 @@ from wfverify.results import Results
 
 
 def print_verdicts(results: Results) -> None:
-    """Failures come last, where the eye lands."""
+    """The worst failure comes last, where the eye lands."""
     console = Console(highlight=False)
-    for finding in sorted(results.findings, key=lambda finding: not finding.passed):
+    console.soft_wrap = not console.is_terminal  # A log is searched, so its sentences stay on one line.
+    passes = [finding for finding in results.findings if finding.passed]
+    failures = sorted(
+        (finding for finding in results.findings if not finding.passed), key=wording.severity, reverse=True
+    )
+    for finding in passes + failures[::-1]:
         label = (f"{wording.status(finding):6}", "green" if finding.passed else "bold red")
         console.print(Text.assemble(label, (finding.name, "bold"), (f"  {finding.seconds:.1f} s", "dim")))
-        console.print(Padding.indent(Text(wording.summary(finding)), 6))
+        _print_indented(console, Text(wording.summary(finding)))
         if finding.passed and finding.outcome and finding.outcome.would_catch:
-            console.print(Padding.indent(Text(f"Would catch: {finding.outcome.would_catch}", "dim"), 6))
+            _print_indented(console, Text(f"Would catch: {finding.outcome.would_catch}", "dim"))
         if not finding.passed:
             # Unwrapped, so that it can be copied.
             console.print(Text(f"      Repeat: {finding.command}", "dim"), soft_wrap=True)
     console.print(Text(f"\n{wording.verdict(results)}.", "bold green" if results.passed else "bold red"))
+
+
+def _print_indented(console: Console, text: Text) -> None:
+    console.print(Padding.indent(text, 6) if console.is_terminal else Text("      ") + text)

@@ -1,0 +1,24 @@
+"""The command line that repeats a check, or one case of it."""
+
+import shlex
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Repeat:
+    target: str | None
+    """None if the command line could not name it. There is then no command."""
+    options: dict[str, Any] = field(default_factory=dict)
+
+    def __call__(self, **changes: Any) -> str:
+        """An option that is None is left out."""
+        if self.target is None:
+            return ""
+        words = ["wfverify", "check", self.target]
+        for name, value in (self.options | changes).items():
+            if value is not None:
+                words += [f"--{name}", ",".join(str(item).removesuffix(".0") for item in np.ravel(value).tolist())]
+        return shlex.join(words)
