@@ -66,7 +66,7 @@ def same_values(
     _require_gpu(context)
     wf, tau = process(psi, pi), np.array(taus)[:, None]
     x = np.random.default_rng(0).dirichlet(np.full(len(pi), 0.3), (len(taus), 256))
-    errors = {}
+    errors: dict[str, float] = {}
     for name in ("log_evidence", "mean_lineages"):
         error = scaled_error(to_host(getattr(wf, name)(context.take(x), context.take(tau))), getattr(wf, name)(x, tau))
         errors |= {f"{name} at τ = {time:g}": float(row.max()) for time, row in zip(taus, error, strict=True)}

@@ -28,7 +28,7 @@ class Precision:
     @classmethod
     def of(cls, dtype: DTypeLike) -> Self:
         """A few roundings in this type, whose subnormal numbers may be flushed to 0."""
-        limits = np.finfo(dtype)  # type: ignore[arg-type]
+        limits = np.finfo(dtype)
         return cls(8 * float(limits.eps), float(limits.smallest_normal))
 
     def of_sum(self, total: Any, terms: int) -> Any:
@@ -82,12 +82,12 @@ class Sampler:
             others = rng.integers(len(self.pi), size=chunk.size) if from_vertex else start[::-1]
             start = np.stack([others, start], axis=int(from_vertex))
             tau = chunk.take(np.column_stack([10 ** rng.uniform(-3, 1, chunk.size), np.full(chunk.size, tau)]))
-        options = {"method": self.method, "steps": self.steps, "dtype": self.dtype, "log": self.log, "rng": rng}
+        options: dict[str, Any] = {"method": self.method, "steps": self.steps, "dtype": self.dtype, "log": self.log}
         wf = process(self.psi, self.pi)
         if from_vertex:
-            points = wf.noise(chunk.take(start), tau, **options)
+            points = wf.noise(chunk.take(start), tau, rng=rng, **options)
         else:
-            points = wf.sample(chunk.take(start), tau, size=None if self.mixed else chunk.size, **options)
+            points = wf.sample(chunk.take(start), tau, size=None if self.mixed else chunk.size, rng=rng, **options)
         return points[:, 1] if self.mixed else points
 
 

@@ -47,7 +47,7 @@ def vertex_values(
         start = [np.eye(1, len(pi))[0]] if quantity in ("logpdf", "score") else []
         return getattr(wf, quantity)(context.take(x), *start, tau)
 
-    errors, figures = {}, []
+    errors, figures = dict[str, float](), []
     for quantity in quantities:
         functions = {"wfverify": partial(ours, quantity)}
         beside = plot and quantity == "log_evidence"

@@ -40,7 +40,7 @@ def _inspect_workers(client: Any, device: Device) -> Machine:
     """Refuse a worker with other code or no card, and describe the rest."""
     # The first question needs nothing of ours on the worker.
     for question, arguments in ((importlib.metadata.version, ["wfverify"]), (machine.release, [])):
-        ours = question(*arguments)  # type: ignore[operator]
+        ours = question(*arguments)
         for worker, theirs in _ask(client, question, *arguments).items():
             if theirs != ours:
                 raise ValueError(f"the worker at {worker} has wfverify {theirs}, and this machine has {ours}")

@@ -182,6 +182,9 @@ class _Reader:
             parameters = model.model_validate(table)
         except ValidationError as error:
             raise self._refusal(index, *_explain(error, ["name", *model.model_fields])) from None
+        for key, value in table.items():
+            if isinstance(value, bool) and not isinstance(getattr(parameters, key), bool):
+                raise self._refusal(index, key, f"{key} should be a number, got {str(value).lower()}")
         if problem := _disagreement(dict(parameters)):
             raise self._refusal(index, *problem)
         short_forms = {key: value for key, value in table.items() if isinstance(value, dict)}
@@ -195,7 +198,8 @@ class _Reader:
         if index is not None:
             place.append(f"check {index + 1}")
             span = range(*[*headers, len(rows)][index : index + 2]) if index < len(headers) else range(0)
-        found = [i for i in span if re.match(rf"""[\s\["']*{re.escape(key)}[\s"']*[=\]]""", rows[i])]
+        body = span if index is None else span[1:]
+        found = [i for i in body if re.match(rf"""[\s\["']*{re.escape(key)}[\s"']*[=\]]""", rows[i])]
         if found or (span and index is not None):
             place.append(f"line {(found or span)[0] + 1}")
         return ValueError(f"{', '.join(place)}: {message}")
