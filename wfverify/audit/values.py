@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -33,7 +33,8 @@ class _Trial:
 
     arguments: dict[str, Any]
     truth: np.ndarray
-    places: list[str]
+    place_name: str
+    places: Sequence[float]
     anchors: np.ndarray | None = None
     """If a row is fixed only up to a constant, the letter at which the constant is matched."""
 
@@ -64,7 +65,7 @@ def check_values(
     failing = {moment: not finding.passed for moment, finding in zip(taus, findings, strict=True)}
     overview = Outcome(
         passed=not any(failing.values()),
-        summary=f"The {kind} {failing_ranges('τ', failing)}. At worst it has {_digits(np.max(rows)):.1f} correct digits",
+        summary=f"The {kind} {failing_ranges('τ', failing)}. At worst, {_digits(np.max(rows)):.1f} correct digits",
         figures=[_loss_map(taus, np.array(rows)) if kind == "loss" else _reference_map(kind, taus, np.array(rows))],
     )
     claim = f"The {kind} is right at every time tried."
@@ -93,7 +94,7 @@ def _reference_trial(wf: Process, kind: str, tau: float) -> _Trial:
     arguments = {"x": x, **start, "tau": tau}
     truth = getattr(reference, QUANTITIES[kind])(*arguments.values(), psi=wf.psi, pi=pi, digits=DIGITS).astype(float)
     anchors = x.argmax(axis=1) if kind in ("evidence", "score") else None
-    return _Trial(arguments, truth, [f"x[0] = {value:g}" for value in XS], anchors)
+    return _Trial(arguments, truth, "x[0]", XS, anchors)
 
 
 def _loss_trial(process: Process, tau: float) -> _Trial:
@@ -104,8 +105,8 @@ def _loss_trial(process: Process, tau: float) -> _Trial:
     evidence = np.nan_to_num(process.log_evidence(state, times), neginf=0)
     logits = rng.standard_normal(evidence.shape) - shares[:, None, None] * evidence
     arguments = {"logits": logits, "tokens": tokens, "state": state, "tau": times}
-    places = [f"logits that cancel {share:.0%} of the evidence" for share in shares]
-    return _Trial(arguments, process.loss_rate(logits, tokens, state, times), places)
+    truth = process.loss_rate(logits, tokens, state, times)
+    return _Trial(arguments, truth, "share of the evidence cancelled", CANCELLED_SHARES)
 
 
 def _judge(function: Callable[..., Any], trial: _Trial, tolerance: float | None) -> tuple[Outcome, np.ndarray]:
@@ -125,8 +126,9 @@ def _judge(function: Callable[..., Any], trial: _Trial, tolerance: float | None)
         error = float(errors[row, column])
         summary = f"{_digits(error):.1f} correct digits or more"
         if error > tolerance:
+            failing = dict(zip(trial.places, (errors.max(axis=1) > tolerance).tolist(), strict=True))
             summary = (
-                f"{_digits(error):.1f} correct digits at {trial.places[row]}, where entry {column} is "
+                f"It {failing_ranges(trial.place_name, failing)}. At {trial.places[row]:g}, entry {column} is "
                 f"{values[row, column]:.8g} and should be {truth[row, column]:.8g}{_factor(values, truth)}"
             )
     outcome = Outcome(
