@@ -11,24 +11,34 @@ Function = Callable[..., Any]
 DOUBLE = np.dtype(np.float64)
 
 
-def constants(dtype: np.dtype, from_letters: bool) -> dict[str, Any]:
-    return {"real": dtype.type, "WIDE": bool(dtype == np.float64), "FROM_LETTERS": from_letters}
-
-
 class Binder:
-    """Copies functions into namespaces where `replacements` stand for their globals and callees are compiled."""
+    """Copies functions into namespaces where their globals are a back end's, and the functions they call are compiled."""
 
-    def __init__(self, replacements: Mapping[str, Any], compile_callee: Callable[[Function], Any]) -> None:
-        self._replacements = replacements
+    def __init__(self, primitives: Mapping[str, Any], compile_callee: Callable[[Function], Any]) -> None:
+        self._primitives = primitives
         self._compile_callee = compile_callee
-        self._callees: dict[Function, Any] = {}
+        self._callees: dict[tuple[Any, ...], Any] = {}
 
-    def bind(self, function: Function) -> Function:
-        namespace = dict(function.__globals__)
-        for name in namespace.keys() & function.__code__.co_names:
-            namespace[name] = self._replacements.get(name, namespace[name])
-            if isinstance(callee := namespace[name], types.FunctionType):
-                if callee not in self._callees:
-                    self._callees[callee] = self._compile_callee(self.bind(callee))
-                namespace[name] = self._callees[callee]
-        return types.FunctionType(function.__code__, namespace)
+    def bind(self, entry: Function, dtype: np.dtype, from_letters: bool) -> Function:
+        constants = {"real": dtype.type, "WIDE": bool(dtype == DOUBLE), "FROM_LETTERS": from_letters}
+        return _copy(entry, self._globals(entry, {**self._primitives, **constants}))
+
+    def _globals(self, function: Function, replacements: Mapping[str, Any]) -> dict[str, Any]:
+        names = [name for name in function.__code__.co_names if name in function.__globals__]
+        values = {name: replacements.get(name, function.__globals__[name]) for name in names}
+        return {
+            name: self._callee(value, replacements) if isinstance(value, types.FunctionType) else value
+            for name, value in values.items()
+        }
+
+    def _callee(self, function: Function, replacements: Mapping[str, Any]) -> Any:
+        """A function that the constants do not reach is compiled once for all of them."""
+        used = self._globals(function, replacements)
+        key = (function, *map(id, used.values()))
+        if key not in self._callees:
+            self._callees[key] = self._compile_callee(_copy(function, used))
+        return self._callees[key]
+
+
+def _copy(function: Function, used: Mapping[str, Any]) -> Function:
+    return types.FunctionType(function.__code__, {**function.__globals__, **used})

@@ -10,18 +10,20 @@ import numba
 import numpy as np
 
 from . import threads, vector_math
-from .binding import DOUBLE, Binder, Function, constants
+from .binding import DOUBLE, Binder, Function
 
 PRIMITIVES = {
     "log": vector_math.log,
     "exp": vector_math.exp,
     "sin_quarter_turns": vector_math.sin_quarter_turns,
     "open_fraction": vector_math.open_fraction,
+    "binary_exponent": vector_math.binary_exponent,
+    "power_of_two": vector_math.power_of_two,
     "expm1": math.expm1,
     "sqrt": math.sqrt,
 }
-# No fast-math: a value must not depend on whether it falls in the vector part of a loop or in its remainder.
-OPTIONS = {"error_model": "numpy", "no_cfunc_wrapper": True}
+# Fused multiply-adds, but no other fast-math: kernels rely on infinities and on the order of their roundings.
+OPTIONS = {"fastmath": {"contract"}, "error_model": "numpy", "no_cfunc_wrapper": True}
 
 _entries: dict[tuple[Function, np.dtype, bool], Any] = {}
 
@@ -32,9 +34,7 @@ def _compile_callee(function: Function) -> Any:
     return numba.njit(function, forceinline=scalar, no_cpython_wrapper=True, _nrt=False, **OPTIONS)
 
 
-@functools.cache
-def _binder(dtype: np.dtype, from_letters: bool) -> Binder:
-    return Binder(PRIMITIVES | constants(dtype, from_letters), _compile_callee)
+_binder = Binder(PRIMITIVES, _compile_callee)
 
 
 @functools.cache
@@ -48,7 +48,7 @@ def _source_digest() -> str:
 
 
 def _compile_entry(entry: Function, args: tuple[Any, ...], dtype: np.dtype, from_letters: bool) -> Any:
-    bound = _binder(dtype, from_letters).bind(entry)
+    bound = _binder.bind(entry, dtype, from_letters)
     bound.__qualname__ = f"{entry.__name__}_{dtype.name}_{from_letters:d}_{_source_digest()}"
     signature = [numba.int64, numba.int64]
     for name, value in zip(entry.__code__.co_varnames[2:], args, strict=False):

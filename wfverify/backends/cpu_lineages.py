@@ -1,9 +1,10 @@
 """Lineage counts for a block of points: `kernels.lineages.lineages`, with the work that equal times share done once."""
 
-from numpy import uint64
+from numpy import float64, int32, uint64
 
 from ..kernels.lineages import (
     QUANTILE_TERMS,
+    SHORTEST_TIME,
     alias_draw,
     grid_row,
     griffiths_count,
@@ -17,7 +18,9 @@ from ..kernels.lineages import (
 )
 from ..kernels.philox import LINEAGES
 from ..kernels.primitives import Array, Double, Index, Key, sqrt
-from .cpu_variates import fill_words, whole_vectors
+from .cpu_blocks import fill_words, whole_vectors
+
+SHARED_RUNS = 16  # With more runs of equal times in a block, it is quicker to share nothing.
 
 
 def collapse_quantile(quantile: Array, position: Double, coefficients: Array) -> None:
@@ -28,6 +31,62 @@ def collapse_quantile(quantile: Array, position: Double, coefficients: Array) ->
         for k in range(QUANTILE_TERMS):
             coefficients[k] += chebyshev * quantile[uint64(first + k)]
         chebyshev, previous = 2.0 * position * chebyshev - previous, chebyshev
+
+
+def fill_from_alias(
+    key: Key,
+    first: Index,
+    size: Index,
+    times: Array,
+    equal: bool,
+    psi: Double,
+    switch: Double,
+    alias: Array,
+    words: Array,
+    rows: Array,
+    spare: Array,
+    counts: Array,
+) -> None:
+    """Counts for the times from `switch` on. The steps are apart so that no branch waits for the table."""
+    gaps = spare[0]
+    row, gap = grid_row(max(times[0], switch), switch)
+    if equal:
+        for j in range(whole_vectors(size)):
+            rows[j], gaps[j] = row, gap
+    else:
+        for j in range(whole_vectors(size)):
+            rows[j], gaps[j] = grid_row(max(times[j], switch), switch)
+    for j in range(whole_vectors(size)):
+        rows[j] = alias_draw(alias, rows[j], words[0, j], words[1, j])
+    for j in range(whole_vectors(size)):
+        counts[j] = float64(int32(rows[j]))
+        rows[j] = may_die(counts[j], gaps[j], psi, words[2, j], words[3, j])
+    for j in range(size):
+        if rows[j]:
+            counts[j] = survivors(counts[j], gaps[j], psi, words[2, j], words[3, j], key, first + j)
+
+
+def fill_from_quantile(
+    size: Index, times: Array, switch: Double, quantile: Array, normals: Array, spare: Array, counts: Array
+) -> None:
+    """Counts for the times under `switch`, where each point may have its own."""
+    roots, positions, totals, chebyshev, previous = spare[0], spare[1], spare[2], spare[3], spare[4]
+    width = whole_vectors(size)
+    for j in range(width):
+        roots[j] = sqrt(min(max(times[j], 0.5 * SHORTEST_TIME), switch))
+        positions[j] = quantile_position(roots[j], switch)
+    for j in range(width):
+        totals[j], chebyshev[j], previous[j] = 0.0, 1.0, positions[j]
+    for first in range(0, len(quantile), QUANTILE_TERMS):
+        coefficients = quantile[first:]
+        for j in range(width):
+            totals[j] += chebyshev[j] * quantile_polynomial(coefficients, 0, normals[j])
+        for j in range(width):
+            chebyshev[j], previous[j] = 2.0 * positions[j] * chebyshev[j] - previous[j], chebyshev[j]
+    for j in range(width):
+        totals[j] = quantile_count(roots[j], totals[j]) if times[j] < switch else counts[j]
+    for j in range(width):
+        counts[j] = totals[j]
 
 
 def fill_lineages(
@@ -41,45 +100,41 @@ def fill_lineages(
     alias: Array,
     quantile: Array,
     words: Array,
+    rows: Array,
     spare: Array,
     counts: Array,
 ) -> None:
-    """A time of 0 gets one lineage, which the caller then ignores."""
-    normals, coefficients = spare[0], spare[1]
-    fill_words(key, first, whole_vectors(size), LINEAGES, 0, words)
+    """A time of 0 gets some harmless count, which the caller then ignores."""
+    width = whole_vectors(size)
+    normals, coefficients = spare[5], spare[6]
+    fill_words(key, first, width, LINEAGES, 0, words)
     early = changes = 0
-    for j in range(size):
+    for j in range(width):
         early += times[j] < switch
-        changes += times[j] != times[0]
-    if griffiths or early > 0:
-        for j in range(whole_vectors(size)):
-            normals[j] = lineage_normal(words[0, j], words[1, j], words[2, j])
+    for j in range(width - 1):
+        changes += times[j] != times[j + 1]
+    if early < width and not griffiths:
+        fill_from_alias(key, first, size, times, changes == 0, psi, switch, alias, words, rows, spare, counts)
+    if early == 0 and not griffiths:
+        return
+    for j in range(width):
+        normals[j] = lineage_normal(words[0, j], words[1, j], words[2, j])
+    if changes > SHARED_RUNS and not griffiths:
+        fill_from_quantile(size, times, switch, quantile, normals, spare, counts)
+        return
     start = 0
-    while start < size:
-        tau = times[start]
-        stop = size if changes == 0 else start + 1
-        while stop < size and times[stop] == tau:
+    while start < width:
+        stop = width if changes == 0 else start + 1
+        while stop < width and times[stop] == times[start]:
             stop += 1
-        run = range(uint64(start), uint64(stop))
-        if tau == 0.0:
-            for i in run:
-                counts[i] = 1.0
-        elif griffiths:
+        tau = max(times[start], 0.5 * SHORTEST_TIME)
+        if griffiths:
             mean, deviation = griffiths_moments(tau, psi)
-            for i in run:
+            for i in range(uint64(start), uint64(stop)):
                 counts[i] = griffiths_count(mean, deviation, psi, normals[i])
         elif tau < switch:
             root = sqrt(tau)
             collapse_quantile(quantile, quantile_position(root, switch), coefficients)
-            for i in run:
+            for i in range(uint64(start), uint64(stop)):
                 counts[i] = quantile_count(root, quantile_polynomial(coefficients, 0, normals[i]))
-        else:
-            row, gap = grid_row(tau, switch)
-            for i in run:
-                m = alias_draw(alias, row, words[0, i], words[1, i])
-                if may_die(m, gap, psi, words[2, i], words[3, i]):
-                    m = survivors(m, gap, psi, words[2, i], words[3, i], key, uint64(first) + i)
-                counts[i] = m
-        start = stop
-    for j in range(size, whole_vectors(size)):
-        counts[j] = 1.0
+        start, changes = stop, changes - 1

@@ -1,27 +1,23 @@
-"""The CPU's entry points for whole draws: the steps of `kernels.points`, a block of points at a time."""
+"""The CPU's entry points for whole draws: the steps of `kernels.points`, a block of points at a time.
+
+A thread takes the blocks that begin in its range, so blocks, and with them every rounding, are the same for any number
+of threads.
+"""
 
 import numpy as np
 from numpy import float64, inf, uint32, uint64
 
 from ..kernels.dirichlet import as_requested, exponent, gamma_shape, log_total, log_weight, typical_scale, weight
 from ..kernels.euler import euler_step, kick
-from ..kernels.philox import EULER, GAMMA
+from ..kernels.philox import EULER
 from ..kernels.points import BOOSTED, GRIFFITHS, LOGS, UNIT, broadcast, copy_start, start_count
 from ..kernels.primitives import FROM_LETTERS, Array, Double, Index, Key, Real, real, sqrt
 from ..kernels.variates import normal_pair
+from .cpu_binomials import SPARE_ROWS, split_counts
+from .cpu_blocks import VECTOR, fill_words, whole_vectors
+from .cpu_gammas import fill_exponentials, fill_gammas, fill_unit_gammas
 from .cpu_lineages import fill_lineages
-from .cpu_variates import (
-    VECTOR,
-    fill_exponentials,
-    fill_gammas,
-    fill_pending_words,
-    fill_words,
-    note_rejected,
-    settle_gammas,
-    split_counts,
-    squeeze_gammas,
-    whole_vectors,
-)
+from .cpu_panels import read_panels as read_panels
 
 
 def block_size(points: Index, letters: Index) -> tuple[Index, Index]:
@@ -50,17 +46,21 @@ def fill_broadcast(source: Array, stride: Index, repeat: Index, first: Index, si
         row[j] = row[size - 1]
 
 
-def write_rows(cells: Array, size: Index, out: Array) -> None:
+def write_rows(cells: Array, factors: Array, size: Index, out: Array) -> None:
     letters = uint64(len(cells))
-    for group in range(len(cells) // 4):
-        a, b, c, d = cells[4 * group], cells[4 * group + 1], cells[4 * group + 2], cells[4 * group + 3]
+    if letters == 4:  # With the stride known, LLVM transposes in registers.
         for j in range(size):
-            at = uint64(j) * letters + uint64(4 * group)
-            out[at], out[at + uint64(1)], out[at + uint64(2)], out[at + uint64(3)] = a[j], b[j], c[j], d[j]
-    for letter in range(len(cells) & -4, len(cells)):
-        a = cells[letter]
-        for j in range(size):
-            out[uint64(j) * letters + uint64(letter)] = a[j]
+            for letter in range(4):
+                out[4 * j + letter] = cells[letter, j] * factors[j]
+        return
+    for group in range(size >> 2):
+        for letter in range(len(cells)):
+            for j in range(4):
+                point = uint64(4 * group + j)
+                out[point * letters + uint64(letter)] = cells[letter, point] * factors[point]
+    for j in range(size & -4, size):
+        for letter in range(len(cells)):
+            out[uint64(j) * letters + uint64(letter)] = cells[letter, j] * factors[j]
 
 
 def keep_starts_at_time_zero(
@@ -75,33 +75,6 @@ def keep_starts_at_time_zero(
             copy_start(starts, row, letters, (mode & LOGS) != 0, out, (first + j) * letters)
 
 
-def unit_gammas(
-    key: Key,
-    first: Index,
-    size: Index,
-    m: Array,
-    tokens: Array,
-    words: Array,
-    pending: Array,
-    spare: Array,
-    cells: Array,
-) -> None:
-    width = whole_vectors(size)
-    fill_exponentials(key, first, width, words, cells)
-    shapes, own = spare[0], spare[1]
-    for j in range(width):
-        shapes[j] = real(1.0 + m[j])
-        pending[j] = uint32((tokens[j] << 16) + j)
-    fill_pending_words(key, first, size, GAMMA, 0, pending, words)
-    squeeze_gammas(shapes, width, words, own)
-    count = note_rejected(own, size, 0, pending, 0)
-    for j in range(count):
-        pending[j] += uint32(tokens[pending[j]] << 16)
-    settle_gammas(key, first, count, pending, spare[0:1], words, spare[2], spare[1:2])
-    for j in range(size):
-        cells[uint64(tokens[j]), j] = own[j]
-
-
 def counts_to_shapes(shapes: Array, width: Index, boosted: bool, top: Array, exponents: Array, counts: Array) -> None:
     """Counts become the gammas' shapes and, where boosted, exponentials become exponents."""
     letters = len(counts)
@@ -109,11 +82,14 @@ def counts_to_shapes(shapes: Array, width: Index, boosted: bool, top: Array, exp
         top[j] = real(-inf)
     for letter in range(letters):
         row, exponent_row, alpha, reach = counts[letter], exponents[letter], shapes[letter], shapes[letters + letter]
-        for j in range(width if boosted else 0):
-            exponent_row[j] = exponent(reach, row[j], exponent_row[j])
-            top[j] = max(top[j], exponent_row[j])
-        for j in range(width):
-            row[j] = gamma_shape(alpha, reach, row[j])
+        if boosted:
+            for j in range(width):
+                count = row[j]
+                own = exponent(reach, count, exponent_row[j])
+                row[j], exponent_row[j], top[j] = gamma_shape(alpha, reach, count), own, max(top[j], own)
+        else:
+            for j in range(width):
+                row[j] = gamma_shape(alpha, real(0), row[j])
 
 
 def gammas_to_points(
@@ -127,37 +103,42 @@ def gammas_to_points(
     total: Array,
     cells: Array,
 ) -> None:
+    """Leaves in `spare[2]` a factor for each point, which `write_rows` applies."""
     boosted, logs = (mode & BOOSTED) != 0, (mode & LOGS) != 0
-    top, scale, shares = spare[0], spare[1], spare[2]
+    top, scale, factors = spare[0], spare[1], spare[2]
     for j in range(width):
         total[j] = 0.0
     for j in range(width if logs else 0):
         scale[j] = typical_scale(psi, m[j])
     for letter in range(len(cells)):
         row, exponent_row = cells[letter], exponents[letter]
-        weights = shares if boosted and logs else row
+        shares = factors if boosted and logs else row
         for j in range(width if boosted else 0):
             exponent_row[j] = (exponent_row[j] - top[j]) * unit
         if boosted and logs:
             for j in range(width):
-                shares[j] = weight(row[j], exponent_row[j])
+                factors[j] = weight(row[j], exponent_row[j])
         elif boosted:
             for j in range(width):
                 row[j] = weight(row[j], exponent_row[j])
         for j in range(width):
-            total[j] += float64(weights[j])
+            total[j] += float64(shares[j])
         for j in range(width if logs else 0):
             row[j] = log_weight(row[j], exponent_row[j] if boosted else real(0), scale[j])
+    if not (logs or boosted):
+        for j in range(width):
+            factors[j] = real(1) / real(total[j])
+        return
     for j in range(width):
-        shares[j] = log_total(total[j], scale[j], boosted) if logs else real(total[j])
+        scale[j], factors[j] = log_total(total[j], scale[j], boosted) if logs else real(total[j]), real(1)
     for letter in range(len(cells)):
         row = cells[letter]
         if logs:
             for j in range(width):
-                row[j] = min(row[j] - shares[j], real(0))
-        else:
+                row[j] = min(row[j] - scale[j], real(0))
+        else:  # A division, so that a fixed letter is exactly 1.
             for j in range(width):
-                row[j] /= shares[j]
+                row[j] /= scale[j]
 
 
 def fill_starts(starts: Array, repeat: Index, first: Index, size: Index, tokens: Array, cells: Array) -> None:
@@ -189,30 +170,43 @@ def draw_points(
     out: Array,
 ) -> None:
     letters = len(shapes) // 2
-    block, columns = block_size(stop - start, letters)
-    integers = np.zeros((6, 2 * columns), uint32)
-    doubles = np.empty((10 + (0 if FROM_LETTERS else letters), columns))
-    reals = np.empty((3 * letters + 3, columns), real)
-    words, pending, tokens, retried = integers[:4], integers[4], integers[5], np.ones(2 * columns, real)
-    tau, m, spare_doubles = doubles[0], doubles[1], doubles[2:10]
+    points = len(out) // letters
+    block, columns = block_size(points, letters)
+    integers = np.zeros((6, 3 * columns), uint32)
+    doubles = np.zeros((2 + SPARE_ROWS + (0 if FROM_LETTERS else letters), columns))
+    reals = np.zeros((3 * letters + 3, columns), real)
+    words, pending, tokens, retried = integers[:4], integers[4], integers[5], np.empty((6, 3 * columns), real)
+    tau, m, spare_doubles = doubles[0], doubles[1], doubles[2 : 2 + SPARE_ROWS]
     spare, cells, counts, exponents = reals[:3], reals[3 : 3 + letters], reals[3 + letters : -letters], reals[-letters:]
-    for first in range(start, stop, block):
-        size = min(block, stop - first)
+    for first in range((start + block - 1) & -block, stop, block):
+        size = min(block, points - first)
         width = whole_vectors(size)
         fill_broadcast(times, 1, time_repeat, first, size, tau)
         fill_lineages(
-            key, first, size, tau, psi, (mode & GRIFFITHS) != 0, switch, alias, quantile, words, spare_doubles, m
+            key,
+            first,
+            size,
+            tau,
+            psi,
+            (mode & GRIFFITHS) != 0,
+            switch,
+            alias,
+            quantile,
+            words,
+            pending,
+            spare_doubles,
+            m,
         )
         if FROM_LETTERS:
             fill_broadcast(starts, 1, start_repeat, first, size, tokens)
             if mode & UNIT:
-                unit_gammas(key, first, size, m, tokens, words, pending, spare, cells)
+                fill_unit_gammas(key, first, size, m, tokens, words, pending, retried, cells)
             else:
                 for letter in range(letters):
                     for j in range(width):
                         counts[letter, j] = real(m[j]) if tokens[j] == letter else real(0)
         else:
-            split = doubles[10:]
+            split = doubles[2 + SPARE_ROWS :]
             fill_starts(starts, start_repeat, first, size, tokens, split)
             split_counts(key, first, size, m, words, pending, spare_doubles, split)
             for letter in range(letters):
@@ -224,7 +218,7 @@ def draw_points(
             counts_to_shapes(shapes, width, (mode & BOOSTED) != 0, spare[0], exponents, counts)
             fill_gammas(key, first, size, counts, words, pending, retried, cells)
         gammas_to_points(psi, m, shapes[2 * letters], mode, width, exponents, spare, spare_doubles[0], cells)
-        write_rows(cells, size, out[first * letters :])
+        write_rows(cells, spare[2], size, out[first * letters :])
         keep_starts_at_time_zero(tau, first, size, starts, start_repeat, letters, mode, out)
 
 
@@ -251,7 +245,7 @@ def euler_block(
             fill_words(key, first, width, EULER + letter // 2, number, words)
             following = kicks[letter + 1]
             for j in range(width):
-                own[j], following[j] = normal_pair(words[0, j], words[1, j], words[2, j], words[3, j])
+                own[j], following[j] = normal_pair(words[0, j], words[1, j], words[2, j])
         for j in range(width):
             own[j] = kick(row[j], own[j])
             all_kicks[j] += own[j]
@@ -283,13 +277,15 @@ def euler_points(
     out: Array,
 ) -> None:
     letters = len(shapes) // 2
-    block, columns = block_size(stop - start, letters)
+    points = len(out) // letters
+    block, columns = block_size(points, letters)
     integers = np.empty((5, columns), uint32)
     doubles = np.empty((2, columns))
     reals = np.empty((2 * letters + 4, columns), real)
+    ones = np.ones(columns, real)
     tau, spare, cells, kicks = doubles[0], reals[:3], reals[3 : 3 + letters], reals[3 + letters :]
-    for first in range(start, stop, block):
-        size = min(block, stop - first)
+    for first in range((start + block - 1) & -block, stop, block):
+        size = min(block, points - first)
         width = whole_vectors(size)
         fill_broadcast(times, 1, time_repeat, first, size, tau)
         fill_starts(starts, start_repeat, first, size, integers[4], cells)
@@ -301,7 +297,7 @@ def euler_points(
         for letter in range(letters if mode & LOGS else 0):
             for j in range(width):
                 cells[letter, j] = as_requested(float64(cells[letter, j]), True)
-        write_rows(cells, size, out[first * letters :])
+        write_rows(cells, ones, size, out[first * letters :])
         keep_starts_at_time_zero(tau, first, size, starts, start_repeat, letters, mode, out)
 
 
@@ -316,13 +312,15 @@ def draw_counts(
     letters: Index,
     out: Array,
 ) -> None:
-    block, columns = block_size(stop - start, letters)
-    integers = np.zeros((5, 2 * columns), uint32)
-    doubles = np.empty((9 + letters, columns))
-    n, spare, cells = doubles[0], doubles[1:9], doubles[9:]
-    for first in range(start, stop, block):
-        size = min(block, stop - first)
+    points = len(out) // letters
+    block, columns = block_size(points, letters)
+    integers = np.zeros((5, columns), uint32)
+    doubles = np.empty((1 + SPARE_ROWS + letters, columns))
+    ones = np.ones(columns)
+    n, spare, cells = doubles[0], doubles[1 : 1 + SPARE_ROWS], doubles[1 + SPARE_ROWS :]
+    for first in range((start + block - 1) & -block, stop, block):
+        size = min(block, points - first)
         fill_broadcast(trials, 1, trial_repeat, first, size, n)
         fill_starts(weights, weight_repeat, first, size, integers[4], cells)
         split_counts(key, first, size, n, integers[:4], integers[4], spare, cells)
-        write_rows(cells, size, out[first * letters :])
+        write_rows(cells, ones, size, out[first * letters :])

@@ -43,41 +43,56 @@ def binomial_squeeze(n: Double, p: Double, high: Word, low: Word, test_high: Wor
     return k if accepted else -1.0
 
 
-def binomial_attempt(n: Double, p: Double, high: Word, low: Word, test_high: Word, test_low: Word) -> Double:
-    candidate, edge, a, b, deviation = binomial_candidate(n, p, high, low)
-    k = min(max(candidate, 0.0), n)
-    mode = floor((n + 1.0) * p)
-    # log P(k)/P(mode) by Stirling's series, with the four factorials shifted up to where it holds.
+def binomial_trial(
+    n: Double, p: Double, high: Word, low: Word, test_high: Word, test_low: Word
+) -> tuple[Double, Double]:
+    """A candidate, negative if out of range, and a uniform height under the hat there, relative to the mode."""
+    k, edge, a, b, deviation = binomial_candidate(n, p, high, low)
+    height = uniform(test_high, test_low) * (2.83 * b + 5.1) * deviation * edge * edge / (b * (a + b * edge * edge))
+    return k if k <= n else -1.0, height
+
+
+def binomial_mode(n: Double, p: Double) -> Double:
+    return floor((n + 1.0) * p)
+
+
+def log_odds_power(p: Double, k: Double, mode: Double) -> Double:
+    """With `log_choose_ratio`, this sums to log P(k)/P(mode)."""
+    return (k - mode) * log(p / (1.0 - p))
+
+
+def log_choose_ratio(n: Double, k: Double, mode: Double) -> Double:
+    """log C(n, k)/C(n, mode) by Stirling's series, with the four factorials shifted up to where it holds."""
     hits = k + (1.0 + SHIFT)
     misses = n - k + (1.0 + SHIFT)
     mode_hits = mode + (1.0 + SHIFT)
     mode_misses = n - mode + (1.0 + SHIFT)
-    log_ratio = (
+    shifts = shift_product(k + 1.0) * shift_product(n - k + 1.0)
+    return (
         (mode_hits - 0.5) * log_growth(hits, mode - k)
         + (mode_misses - 0.5) * log_growth(misses, k - mode)
-        + (k - mode) * log(p * misses / ((1.0 - p) * hits))
+        + (k - mode) * log(misses / hits)
         + (stirling_tail(mode_hits) + stirling_tail(mode_misses) - stirling_tail(hits) - stirling_tail(misses))
+        + log(shifts / (shift_product(mode + 1.0) * shift_product(n - mode + 1.0)))
     )
-    height = uniform(test_high, test_low) * (2.83 * b + 5.1) * deviation * edge * edge
-    height *= shift_product(mode + 1.0) * shift_product(n - mode + 1.0)
-    hat = b * (a + b * edge * edge) * shift_product(k + 1.0) * shift_product(n - k + 1.0)
-    accepted = (k == candidate) & (log(height / hat) <= log_ratio)
-    return k if accepted else -1.0
 
 
-def binomial(n: Double, p: Double, key: Key, element: Index, letter: Index) -> Double:
+def binomial(n: Double, p: Double, key: Key, element: Index, turn: Index) -> Double:
     count = 0.0
     if n * p >= INVERT_BELOW:
         count = -1.0
         attempt = 0
         while count < 0.0:
-            high, low, test_high, test_low = philox(key, element, SPLIT + letter, attempt)
+            high, low, test_high, test_low = philox(key, element, SPLIT + turn, attempt)
             count = binomial_squeeze(n, p, high, low, test_high, test_low)
             if count < 0.0:
-                count = binomial_attempt(n, p, high, low, test_high, test_low)
+                count, height = binomial_trial(n, p, high, low, test_high, test_low)
+                mode = binomial_mode(n, p)
+                if log(height) > log_choose_ratio(n, max(count, 0.0), mode) + log_odds_power(p, count, mode):
+                    count = -1.0
             attempt += 1
     elif n * p > 0.0:
-        high, low, test_high, test_low = philox(key, element, SPLIT + letter, 0)
+        high, low, test_high, test_low = philox(key, element, SPLIT + turn, 0)
         rest = uniform(high, low)
         mass, odds = inversion_start(n, p)
         for k in range(INVERSION_STEPS):

@@ -8,25 +8,27 @@ factor is needed, infinite where α = 0.
 from numpy import inf
 
 from .philox import EXPONENTIAL, philox
-from .primitives import WIDE, Double, Index, Key, Real, Word, exp, log, real
-from .variates import exponential
+from .primitives import Double, Index, Key, Real, Word, exp, log, real
+from .variates import TAIL_WORDS, distance_from_ends, tail_exponential, word_exponential
 
 HEADROOM = 2.0**30  # Keeps a weight from underflowing when its share of the row would not.
 
 
-def letters_per_call() -> Index:
-    return 2 if WIDE else 4
+def refined_exponential(word: Word, key: Key, element: Index, letter: Index) -> Real:
+    """A letter's exponential takes one word, so that four letters share a call, and more bits only in its tails."""
+    if distance_from_ends(word) >= TAIL_WORDS:
+        return word_exponential(word)
+    high, low, _third, _fourth = philox(key, element, EXPONENTIAL + letter, 1)
+    return tail_exponential(word, high, low)
 
 
-def nth_exponential(n: Index, a: Word, b: Word, c: Word, d: Word) -> Real:
-    """Which words serve which of the `letters_per_call` letters."""
-    high = (a if n == 0 else c) if n < 2 else (b if n == 2 else d)
-    return exponential(high, b if n == 0 else d)
+def nth_word(n: Index, a: Word, b: Word, c: Word, d: Word) -> Word:
+    return (a if n == 0 else b) if n < 2 else (c if n == 2 else d)
 
 
 def letter_exponential(key: Key, element: Index, letter: Index) -> Real:
-    a, b, c, d = philox(key, element, EXPONENTIAL + letter // letters_per_call(), 0)
-    return nth_exponential(letter % letters_per_call(), a, b, c, d)
+    a, b, c, d = philox(key, element, EXPONENTIAL + (letter >> 2), 0)
+    return refined_exponential(nth_word(letter & 3, a, b, c, d), key, element, letter)
 
 
 def gamma_shape(alpha: Real, reach: Real, count: Real) -> Real:

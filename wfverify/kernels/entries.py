@@ -1,30 +1,37 @@
 """Entry points whose loop is the same on both back ends."""
 
-from numpy import float64
+from numpy import float64, uint64
 
 from .philox import PLAIN, philox
 from .primitives import WIDE, Array, Double, Index, Key, real, worker, workers
-from .variates import scaled_normal, uniform
+from .variates import normal, uniform
 
 INTERIOR = -1
 OFF_SIMPLEX = -2
+
+
+def vertex_letter(points: Array, first: Index, letters: Index) -> Index:
+    present = 0
+    last = 0
+    for letter in range(letters):
+        if points[first + letter] > 0:
+            present += 1
+            last = letter
+    return last if present == 1 else INTERIOR
 
 
 def classify_points(start: Index, stop: Index, points: Array, letters: Index, tolerance: Double, out: Array) -> None:
     """For each row: its letter if it is a vertex, else INTERIOR or OFF_SIMPLEX."""
     for row in range(start + worker(), stop, workers()):
         total = 0.0
-        negatives = 0
-        present = 0
-        last = 0
+        least = 1.0
         for letter in range(letters):
-            x = float64(points[row * letters + letter])
+            x = float64(points[uint64(row * letters + letter)])
             total += x
-            negatives += 1 if x < 0.0 else 0
-            present += 1 if x > 0.0 else 0
-            last = letter if x > 0.0 else last
-        kind = last if present == 1 else INTERIOR
-        out[row] = kind if (abs(total - 1.0) <= tolerance) & (negatives == 0) else OFF_SIMPLEX
+            least = x if x < least else least
+        out[row] = INTERIOR if (abs(total - 1.0) <= tolerance) & (least >= 0.0) else OFF_SIMPLEX
+        if (least == 0.0) & (out[row] == INTERIOR):
+            out[row] = vertex_letter(points, row * letters, letters)
 
 
 def uniforms(start: Index, stop: Index, key: Key, out: Array) -> None:
@@ -39,7 +46,7 @@ def uniforms(start: Index, stop: Index, key: Key, out: Array) -> None:
 def normals(start: Index, stop: Index, key: Key, out: Array) -> None:
     for element in range(start + worker(), stop, workers()):
         high, low, angle, _fourth = philox(key, element, PLAIN, 0)
-        out[element] = scaled_normal(real(1), high, low, angle)
+        out[element] = normal(high, low, angle)
 
 
 def categories(start: Index, stop: Index, key: Key, weights: Array, letters: Index, out: Array) -> None:

@@ -2,16 +2,24 @@
 
 The candidate is d(1 + w)³, with d = shape − 1/3 and w normal of variance 1/(9d). It is accepted when an exponential
 exceeds `penalty`. Attempts have no branches, so that a CPU runs several at once; a negative result is a rejection.
+Letters 2k and 2k + 1 share a call's four words: the radius and angle of a Box–Muller pair, and a test for each.
 """
 
+from numpy import uint32
+
 from .philox import GAMMA, philox
-from .primitives import WIDE, Index, Key, Real, Word, log, real
-from .variates import scaled_normal, word_exponential, word_fraction
+from .primitives import WIDE, Index, Key, Real, Word, log, real, sqrt
+from .variates import direction, exponential, word_exponential, word_fraction
 
 
-def gamma_candidate(shape: Real, high: Word, low: Word, angle: Word) -> tuple[Real, Real, Real]:
+def pair_exponential(radius: Word, even_test: Word, odd_test: Word) -> Real:
+    """Half the squared radius. Its bits past the 32nd are independent of either test."""
+    return exponential(radius, uint32((even_test ^ odd_test) << uint32(12)))
+
+
+def gamma_candidate(shape: Real, half_square: Real, odd: bool, angle: Word) -> tuple[Real, Real, Real]:
     d = shape - real(1 / 3)
-    w = scaled_normal(real(1 / 9) / d, high, low, angle)
+    w = sqrt(real(2 / 9) * half_square / d) * direction(odd, angle)
     base = real(1) + w
     return d, w, d * base * base * base
 
@@ -28,26 +36,29 @@ def penalty(d: Real, w: Real) -> Real:
     return real(3) * d * (series * (w * w) * (w * w) if near else direct)
 
 
-def gamma_attempt(shape: Real, high: Word, low: Word, angle: Word, test: Word) -> Real:
-    d, w, value = gamma_candidate(shape, high, low, angle)
+def gamma_attempt(shape: Real, half_square: Real, odd: bool, angle: Word, test: Word) -> Real:
+    d, w, value = gamma_candidate(shape, half_square, odd, angle)
     accepted = (value > real(0)) & (word_exponential(test) > penalty(d, w))
     return value if accepted else real(-1)
 
 
-def gamma_squeeze(shape: Real, high: Word, low: Word, angle: Word, test: Word) -> Real:
+def gamma_squeeze(shape: Real, half_square: Real, odd: bool, angle: Word, test: Word) -> Real:
     """Accepts nearly all that `gamma_attempt` does, with no logarithm: penalty ≤ ¾ d w⁴ / min(1, 1 + w)."""
-    d, w, value = gamma_candidate(shape, high, low, angle)
+    d, w, value = gamma_candidate(shape, half_square, odd, angle)
     accepted = word_fraction(test) * min(real(1), real(1) + w) > real(0.75) * d * (w * w) * (w * w)
     return value if accepted else real(-1)
 
 
 def gamma(shape: Real, key: Key, element: Index, letter: Index) -> Real:
     value = real(-1)
+    odd = (letter & 1) == 1
     attempt = 0
     while value < real(0):
-        high, low, angle, test = philox(key, element, GAMMA + letter, attempt)
-        value = gamma_squeeze(shape, high, low, angle, test)
+        radius, angle, even_test, odd_test = philox(key, element, GAMMA + (letter >> 1), attempt)
+        half_square = pair_exponential(radius, even_test, odd_test)
+        test = odd_test if odd else even_test
+        value = gamma_squeeze(shape, half_square, odd, angle, test)
         if value < real(0):
-            value = gamma_attempt(shape, high, low, angle, test)
+            value = gamma_attempt(shape, half_square, odd, angle, test)
         attempt += 1
     return value

@@ -4,11 +4,11 @@ Below the time `switch`, M is large, and is the floor of its quantile function a
 comes from an alias table at an earlier grid time, and the death chain runs exactly over the gap.
 """
 
-from numpy import float64, int64, uint64
+from numpy import float64, int32, int64, uint64
 
 from .philox import LINEAGES, philox
-from .primitives import Array, Double, Index, Key, Word, expm1, floor, log, real, sqrt
-from .variates import scaled_normal, uniform
+from .primitives import Array, Double, Index, Key, Word, expm1, floor, log, sqrt
+from .variates import normal, uniform
 
 SHORTEST_TIME = 1e-6
 GRID_TIMES = 2048
@@ -21,22 +21,22 @@ def death_rate(m: Double, psi: Double) -> Double:
 
 
 def lineage_normal(high: Word, low: Word, angle: Word) -> Double:
-    return float64(scaled_normal(real(1), high, low, angle))
+    return float64(normal(high, low, angle))
 
 
 def grid_row(tau: Double, switch: Double) -> tuple[Index, Double]:
     """The latest grid time up to τ, and the gap since. Row i is at GRID_TIMES · switch / (i + 1)."""
-    row = min(int64(GRID_TIMES * switch / tau), GRID_TIMES - 1)
-    return row, max(tau - GRID_TIMES * switch / float64(row + 1), 0.0)
+    row = min(floor(GRID_TIMES * switch / tau), GRID_TIMES - 1.0)
+    return int64(int32(row)), max(tau - GRID_TIMES * switch / (row + 1.0), 0.0)
 
 
-def alias_draw(alias: Array, row: Index, high: Word, low: Word) -> Double:
+def alias_draw(alias: Array, row: Index, high: Word, low: Word) -> Index:
     """An entry holds a threshold in its top 56 bits and the alias in the other 8."""
     bits = (uint64(high) << uint64(32)) | uint64(low)
     column = bits & uint64(ALIAS_COLUMNS - 1)
     entry = alias[uint64(row) * uint64(ALIAS_COLUMNS) + column]
     other = entry & uint64(ALIAS_COLUMNS - 1)
-    return float64(int64(column if (bits | uint64(ALIAS_COLUMNS - 1)) < entry else other))
+    return int64(column if (bits | uint64(ALIAS_COLUMNS - 1)) < entry else other)
 
 
 def may_die(m: Double, gap: Double, psi: Double, high: Word, low: Word) -> bool:
@@ -103,7 +103,7 @@ def lineages(
         return griffiths_count(mean, deviation, psi, lineage_normal(a, b, c))
     if tau >= switch:
         row, gap = grid_row(tau, switch)
-        m = alias_draw(alias, row, a, b)
+        m = float64(alias_draw(alias, row, a, b))
         return survivors(m, gap, psi, c, d, key, element) if may_die(m, gap, psi, c, d) else m
     z = lineage_normal(a, b, c)
     position = quantile_position(sqrt(tau), switch)

@@ -12,10 +12,10 @@ from .dirichlet import (
     exponent,
     gamma_shape,
     letter_exponential,
-    letters_per_call,
     log_total,
     log_weight,
-    nth_exponential,
+    nth_word,
+    refined_exponential,
     typical_scale,
     weight,
 )
@@ -62,12 +62,12 @@ def multinomial(
     n: Double, weights: Array, first: Index, letters: Index, key: Key, element: Index, work: Array, at: Index
 ) -> None:
     top, rest = heaviest(weights, first, letters)
-    for letter in range(letters):
-        if letter != top:
-            count = binomial(n, weights[first + letter] / rest, key, element, letter)
-            work[at + letter] = count
-            n -= count
-            rest -= weights[first + letter]
+    for turn in range(letters - 1):
+        letter = turn if turn < top else turn + 1
+        count = binomial(n, weights[first + letter] / rest, key, element, turn)
+        work[at + letter] = count
+        n -= count
+        rest -= weights[first + letter]
     work[at + top] = n
 
 
@@ -84,15 +84,20 @@ def normalise(total: Double, scale: Real, letters: Index, mode: Index, work: Arr
 def unit_point(
     m: Double, psi: Double, token: Index, letters: Index, mode: Index, key: Key, element: Index, work: Array, at: Index
 ) -> None:
+    """Two points' own gammas make a pair, and the last letter takes the exponential that the own letter leaves."""
     scale = typical_scale(psi, m)
-    own = gamma(real(1.0 + m), key, element, token)
+    own = gamma(real(1.0 + m), key, element >> 1, element & 1)
+    for first in range(0, letters - 1, 4):
+        a, b, c, d = philox(key, element, EXPONENTIAL + (first >> 2), 0)
+        for letter in range(first, min(first + 4, letters - 1)):
+            variate = refined_exponential(nth_word(letter - first, a, b, c, d), key, element, letter)
+            work[at + (letter if letter != token else letters - 1)] = variate
+    work[at + token] = own
     total = 0.0
-    for first in range(0, letters, letters_per_call()):
-        a, b, c, d = philox(key, element, EXPONENTIAL + first // letters_per_call(), 0)
-        for letter in range(first, min(first + letters_per_call(), letters)):
-            variate = own if letter == token else nth_exponential(letter - first, a, b, c, d)
-            total += float64(variate)
-            work[at + letter] = log_weight(variate, real(0), scale) if (mode & LOGS) != 0 else variate
+    for letter in range(letters):
+        total += float64(work[at + letter])
+        if (mode & LOGS) != 0:
+            work[at + letter] = log_weight(work[at + letter], real(0), scale)
     normalise(total, scale, letters, mode, work, at)
 
 
@@ -157,8 +162,8 @@ def euler_point(
         total = 0.0
         for moving in range(2):
             for first in range(0, letters, 2):
-                a, b, c, d = philox(key, element, EULER + first // 2, number)
-                even, odd = normal_pair(a, b, c, d)
+                high, low, angle, _fourth = philox(key, element, EULER + (first >> 1), number)
+                even, odd = normal_pair(high, low, angle)
                 for letter in range(first, min(first + 2, letters)):
                     x = work[at + letter]
                     own_kick = kick(x, even if letter == first else odd)

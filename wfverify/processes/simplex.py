@@ -1,4 +1,4 @@
-"""The Wright–Fisher diffusion on the simplex: draws, and the law of its lineages."""
+"""The Wright–Fisher diffusion on the simplex: draws, the law of its lineages, its evidence and its density."""
 
 import functools
 import math
@@ -10,16 +10,18 @@ from numpy.typing import ArrayLike, NDArray
 from ..backends.layout import flatten
 from ..backends.place import Place, locate
 from ..kernels import points
+from ..kernels.evidence import EVIDENCE, LINEAGES, LOG_INPUT
 from ..kernels.primitives import Array
 from ..tables.lineage_draws import lineage_tables
 from ..tables.lineage_law import log_pmf
-from . import inputs
+from . import density, inputs
 
 Method = Literal["exact", "griffiths", "sde"]
 
 MOST_STEPS = 10**9
 LONGEST_SDE_TIME = 1e9
 MOST_LINEAGES = 1e9
+LEAST_ALPHA = 1e-100
 
 
 class SimplexDiffusion:
@@ -32,7 +34,8 @@ class SimplexDiffusion:
         # ψ · (1/ψ) can miss 1 by a rounding, and α = 1 has a quicker draw.
         self._alpha = np.where(np.abs(alpha - 1) < 1e-15, 1.0, alpha)
         self._pi.flags.writeable = self._alpha.flags.writeable = False
-        self._boosted = bool(self._alpha.min() < 1)
+        self._least_alpha = float(self._alpha.min())
+        self._boosted = self._least_alpha < 1
         self._unit = bool((self._alpha == 1).all())
 
     @property
@@ -112,6 +115,81 @@ class SimplexDiffusion:
             result[ordinary] = log_pmf(m[ordinary], tau[ordinary], self.psi)
             result[(tau == np.inf) & (m == (self.psi == 0))] = 0
             return place.give(place.take(result))[()]
+
+    def log_evidence(self, x: Any, tau: Any, *, log_input: bool = False, dtype: Any = None) -> Any:
+        """log G(τ, x_b) for each start letter b, of shape (..., C): the density from b over the stationary density.
+
+        With `log_input`, x holds logarithms. The result has x's float type unless `dtype` names one.
+        """
+        return self._evidence(EVIDENCE, x, tau, log_input, dtype)[0]
+
+    def mean_lineages(self, x: Any, tau: Any, *, log_input: bool = False, dtype: Any = None) -> Any:
+        """μ_b = x_b G′/G for each start letter b: the mean number of surviving lineages, given x."""
+        return self._evidence(LINEAGES, x, tau, log_input, dtype)[1]
+
+    def evidence_and_lineages(self, x: Any, tau: Any, *, log_input: bool = False, dtype: Any = None) -> tuple[Any, Any]:
+        """`log_evidence` and `mean_lineages` in one pass."""
+        return self._evidence(EVIDENCE + LINEAGES, x, tau, log_input, dtype)
+
+    def logpdf(self, x: Any, x0: Any, tau: Any, *, log_input: bool = False, dtype: Any = None) -> Any:
+        """The log density at x after a time τ from x0, in the first C − 1 coordinates. `log_input` applies to x only."""
+        return self._density(x, x0, tau, log_input, dtype, gradient=False)
+
+    def score(self, x: Any, x0: Any, tau: Any, *, log_input: bool = False, dtype: Any = None) -> Any:
+        """The gradient of `logpdf` in x, as (α − 1 + E[L | x, x0])/x, where L counts the lineages of each letter.
+
+        Only differences between its entries are derivatives along the simplex; no constant vector is taken out.
+        """
+        return self._density(x, x0, tau, log_input, dtype, gradient=True)
+
+    def _density_times(self, place: Place, tau: Any) -> Array:
+        if self._least_alpha < LEAST_ALPHA:
+            letter = int(self.alpha.argmin())
+            why = (
+                f"it is out of range below {LEAST_ALPHA:g}" if self._least_alpha else "its coordinate can be exactly 0"
+            )
+            raise ValueError(
+                f"there is no density when letter {letter} has alpha = psi * pi = {self._least_alpha:g}: {why}"
+            )
+        tau = inputs.times(place, tau)
+        if not tau.all():
+            raise inputs.refuse(
+                "tau", "be positive, since at 0 the state is its start and has no density", tau, tau > 0
+            )
+        return tau
+
+    def _evidence(self, mode: int, x: Any, tau: Any, logs: bool, dtype: Any) -> tuple[Any, Any]:
+        with locate(x, tau) as place:
+            x = inputs.points(place, x, self.letters, "x", logs)
+            tau = self._density_times(place, tau)
+            dtype = x.dtype if dtype is None else inputs.float_type(dtype)
+            shape = (*inputs.common_shape(x=x.shape[:-1], tau=tau.shape), self.letters)
+            x = place.take(x if x.shape == shape else place.xp.broadcast_to(x, shape), np.promote_types(x.dtype, dtype))
+            log_g, mean = density.evidence(place, mode + LOG_INPUT * bool(logs), self.psi, self.alpha, x, tau)
+            return place.give(log_g.astype(dtype, copy=False)), place.give(mean.astype(dtype, copy=False))
+
+    def _density(self, x: Any, x0: Any, tau: Any, logs: bool, dtype: Any, gradient: bool) -> Any:
+        with locate(x, x0, tau) as place:
+            x = inputs.points(place, x, self.letters, "x", logs)
+            x0, tokens = inputs.classified_points(place, x0, self.letters, "x0")
+            tau = self._density_times(place, tau)
+            dtype = x.dtype if dtype is None else inputs.float_type(dtype)
+            shape = (*inputs.common_shape(x=x.shape[:-1], x0=x0.shape[:-1], tau=tau.shape), self.letters)
+            if self._boosted and not (finite := (x > (-np.inf if logs else 0)) | place.take(self.alpha >= 1)).all():
+                rule = "be above 0 where alpha < 1, or the density is infinite (draw with log=True and pass log_input=True)"
+                raise inputs.refuse("x", rule, x, finite)
+            x = place.take(place.xp.broadcast_to(x, shape), np.float64)
+            linear = place.xp.exp(x) if logs else x
+            if tokens is None:
+                result = density.from_points(place, self.psi, self.alpha, linear, x0, tau, gradient)
+            else:
+                result = density.from_letters(place, self.psi, self.alpha, linear, tokens, tau, gradient)
+            if gradient:
+                result = result + density.stationary_score(place, self.alpha, linear)
+            else:
+                result = result + density.log_stationary(place, self.alpha, x, logs)
+            with np.errstate(over="ignore"):
+                return place.give(place.take(result, dtype))[()]
 
     @functools.cached_property
     def _shapes(self) -> dict[np.dtype, NDArray[Any]]:

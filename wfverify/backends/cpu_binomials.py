@@ -1,0 +1,164 @@
+"""Multinomial counts for a block of points: `kernels.points.multinomial`, with the cells sorted by method."""
+
+import numpy as np
+from numpy import float64, uint32, uint64
+from scipy.special import gammaln
+
+from ..kernels.binomial import (
+    INVERSION_STEPS,
+    INVERT_BELOW,
+    binomial_mode,
+    binomial_squeeze,
+    binomial_trial,
+    inversion_start,
+    inversion_step,
+    log_choose_ratio,
+    log_odds_power,
+)
+from ..kernels.philox import SPLIT
+from ..kernels.primitives import Array, Index, Key, log
+from ..kernels.variates import uniform
+from .cpu_blocks import fill_pending_words, note_negative, store_accepted, whole_vectors
+
+LOG_FACTORIALS = gammaln(np.arange(1.0, 2**15 + 1))
+SQUEEZE_FROM = 1000.0  # With fewer trials the squeeze accepts too little to repay its pass.
+SPARE_ROWS = 10
+
+
+def gather(
+    key: Key,
+    first: Index,
+    count: Index,
+    turn: Index,
+    attempt: Index,
+    pending: Array,
+    n: Array,
+    p: Array,
+    words: Array,
+    spare: Array,
+) -> None:
+    fill_pending_words(key, first, count, SPLIT + turn, attempt, pending, words)
+    for j in range(whole_vectors(count)):
+        point = pending[uint64(min(j, count - 1))]
+        spare[0, j], spare[1, j] = n[point], p[point]
+
+
+def invert(width: Index, words: Array, spare: Array) -> None:
+    n, odds, counts, rest, mass = spare[0], spare[1], spare[2], spare[3], spare[4]
+    for j in range(width):
+        mass[j], odds[j] = inversion_start(n[j], odds[j])
+    for j in range(width):
+        rest[j], counts[j] = uniform(words[0, j], words[1, j]), 0.0
+    for k in range(0, INVERSION_STEPS, 4):
+        walking = 0
+        for j in range(width):
+            count, left, here = counts[j], rest[j], mass[j]
+            for step in range(4):
+                count, left, here = inversion_step(float64(k + step), n[j], odds[j], count, left, here)
+            counts[j], rest[j], mass[j] = min(count, n[j]), left, here
+            walking += left > 0.0
+        if walking == 0:
+            break
+
+
+def attempt_rejection(width: Index, tabulated: bool, words: Array, spare: Array) -> None:
+    """Short loops, since a processor overlaps few passes of a long one."""
+    n, p, results, k, height = spare[0], spare[1], spare[2], spare[3], spare[4]
+    for j in range(width):
+        k[j], height[j] = binomial_trial(n[j], p[j], words[0, j], words[1, j], words[2, j], words[3, j])
+    for j in range(width):
+        height[j] = log(height[j])
+    for j in range(width):
+        mode = binomial_mode(n[j], p[j])
+        height[j] -= log_odds_power(p[j], k[j], mode)
+        p[j] = mode
+    modes = p
+    if tabulated:
+        for j in range(width):
+            trials, hits, top = uint32(n[j]), uint32(max(k[j], 0.0)), uint32(modes[j])
+            height[j] -= LOG_FACTORIALS[top] - LOG_FACTORIALS[hits]
+            height[j] -= LOG_FACTORIALS[trials - top] - LOG_FACTORIALS[trials - hits]
+    else:
+        for j in range(width):
+            height[j] -= log_choose_ratio(n[j], max(k[j], 0.0), modes[j])
+    for j in range(width):
+        results[j] = min(k[j], np.inf if height[j] <= 0.0 else -1.0)
+
+
+def fill_binomials(
+    key: Key,
+    first: Index,
+    size: Index,
+    turn: Index,
+    n: Array,
+    p: Array,
+    words: Array,
+    pending: Array,
+    spare: Array,
+    counts: Array,
+) -> None:
+    """`counts` has one row."""
+    width = whole_vectors(size)
+    marks, results = spare[3], spare[2]
+    many = beyond_table = 0
+    for j in range(width):
+        mean = n[j] * p[j]
+        marks[j], counts[0, j] = -mean if mean < INVERT_BELOW else 0.0, 0.0 if mean < INVERT_BELOW else -1.0
+        many += n[j] >= SQUEEZE_FROM
+        beyond_table += n[j] >= len(LOG_FACTORIALS)
+    count = note_negative(marks, size, 0, pending, 0)
+    if count > 0:
+        gather(key, first, count, turn, 0, pending, n, p, words, spare)
+        invert(whole_vectors(count), words, spare)
+        store_accepted(results, count, pending, counts)
+    count = note_negative(counts[0], size, 0, pending, 0) if count < size else 0
+    if count > 0 and 2 * many > width:
+        gather(key, first, count, turn, 0, pending, n, p, words, spare)
+        for j in range(whole_vectors(count)):
+            results[j] = binomial_squeeze(spare[0, j], spare[1, j], words[0, j], words[1, j], words[2, j], words[3, j])
+        count = store_accepted(results, count, pending, counts)
+    attempt = 0
+    while count > 0:
+        gather(key, first, count, turn, attempt, pending, n, p, words, spare)
+        attempt_rejection(whole_vectors(count), beyond_table == 0, words, spare)
+        count = store_accepted(results, count, pending, counts)
+        attempt += 1
+
+
+def split_counts(
+    key: Key, first: Index, size: Index, n: Array, words: Array, pending: Array, spare: Array, cells: Array
+) -> None:
+    """Replace the weights in `cells` by counts."""
+    width = whole_vectors(size)
+    counts, p, left, rest, top, largest = spare[5:6], spare[6], spare[7], spare[8], spare[9], spare[0]
+    for j in range(width):
+        left[j], rest[j] = n[j], 0.0
+    for j in range(width):
+        top[j], largest[j] = 0.0, 0.0
+    for letter in range(len(cells)):
+        row = cells[letter]
+        for j in range(width):
+            share, most = row[j], largest[j]
+            rest[j] += share
+            top[j] += (letter - top[j]) * (1.0 if share > most else 0.0)
+            largest[j] = max(most, share)
+    for turn in range(len(cells) - 1):
+        row, next_row = cells[turn], cells[turn + 1]
+        for j in range(width):
+            share = max(row[j] * (1.0 if turn < top[j] else 0.0), next_row[j] * (0.0 if turn < top[j] else 1.0))
+            p[j] = share / rest[j]
+            rest[j] -= share
+        fill_binomials(key, first, size, turn, left, p, words, pending, spare, counts)
+        for j in range(width):
+            row[j] = counts[0, j]
+            left[j] -= counts[0, j]
+    # Row k holds turn k's count. From each point's heaviest letter on, those belong one row down.
+    for letter in range(len(cells) - 1, -1, -1):
+        row, earlier_row = cells[letter], cells[max(letter - 1, 0)]
+        for j in range(width):
+            later = max(
+                earlier_row[j] * (1.0 if letter > top[j] else 0.0), left[j] * (1.0 if letter == top[j] else 0.0)
+            )
+            p[j] = max(later, row[j] * (1.0 if letter < top[j] else 0.0))
+        for j in range(width):
+            row[j] = p[j]

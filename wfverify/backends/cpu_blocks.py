@@ -1,0 +1,53 @@
+"""What the CPU's block loops share: random words for a block, and lists of the cells that need another attempt.
+
+Scratch arrays have a row for each letter and a column for each point. `width` is the number of points rounded up to
+whole vectors: the spare columns hold harmless numbers, and no loop has a slow scalar remainder.
+
+A loop never keeps an element by writing it back under a condition. LLVM makes that a masked store, which is about ten
+times slower on AMD processors.
+"""
+
+from numpy import int64, uint32, uint64
+
+from ..kernels.philox import philox
+from ..kernels.primitives import Array, Index, Key
+
+VECTOR = 8
+
+
+def whole_vectors(count: Index) -> Index:
+    return (count + VECTOR - 1) & -VECTOR
+
+
+def fill_words(key: Key, first: Index, width: Index, lane: Index, attempt: Index, words: Array) -> None:
+    for j in range(width):
+        words[0, j], words[1, j], words[2, j], words[3, j] = philox(key, first + j, lane, attempt)
+
+
+def fill_pending_words(
+    key: Key, first: Index, count: Index, lane: Index, attempt: Index, pending: Array, words: Array
+) -> None:
+    """A pending cell has its letter in the high 16 bits and its point in the low 16. Two letters share a lane."""
+    for j in range(whole_vectors(count)):
+        cell = int64(pending[j])
+        words[0, j], words[1, j], words[2, j], words[3, j] = philox(
+            key, first + (cell & 0xFFFF), lane + (cell >> 17), attempt
+        )
+
+
+def note_negative(values: Array, size: Index, letter: Index, pending: Array, count: Index) -> Index:
+    for j in range(size):
+        pending[uint64(count)] = uint32((letter << 16) + j)
+        count += values[j] < 0
+    return count
+
+
+def store_accepted(results: Array, count: Index, pending: Array, values: Array) -> Index:
+    """Write the pending cells' results, and keep the rejected ones pending."""
+    kept = 0
+    for j in range(count):
+        cell = pending[j]
+        values[cell >> uint32(16), cell & uint32(0xFFFF)] = results[j]
+        pending[uint64(kept)] = cell
+        kept += results[j] < 0
+    return kept
