@@ -18,7 +18,7 @@ def table(rows=ROWS, separator=",", cell="{}", index=None):
 def read(folder, text, letters=3, copies=None):
     (folder / "draws.txt").write_bytes(text.encode())
     with open_draws(folder / "draws.txt", letters, copies) as rows:
-        return np.array(rows)
+        return rows.read(0, rows.count)
 
 
 @pytest.mark.parametrize(
@@ -82,7 +82,7 @@ def test_no_row_is_lost_between_blocks(tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("array", "cause"),
     [
-        (np.array([{}]), "Python objects"),
+        (np.array([{}]), "object, not real numbers"),
         (np.zeros((3, 50)), "transpose"),
         (np.zeros((0, 3)), "no draws"),
         (np.zeros((5, 3), complex), "not real numbers"),
@@ -94,11 +94,19 @@ def test_unreadable_arrays_name_the_cause(tmp_path, array, cause):
         pass
 
 
+def test_an_array_cut_short_is_refused(tmp_path):
+    path = tmp_path / "draws.npy"
+    np.save(path, ROWS)
+    path.write_bytes(path.read_bytes()[:-1])
+    with pytest.raises(ValueError, match="cut short"), open_draws(path, 3):
+        pass
+
+
 @pytest.mark.parametrize("order", "CF")
 def test_leading_axes_are_flattened(tmp_path, order):
     np.save(tmp_path / "draws.npy", np.array([ROWS, ROWS], order=order))
     with open_draws(tmp_path / "draws.npy", 3) as rows:
-        assert sorted(rows.tolist()) == sorted(ROWS * 2)
+        assert sorted(rows.read(0, 3).tolist() + rows.read(3, 99).tolist()) == sorted(ROWS * 2)
 
 
 @settings(derandomize=True, deadline=None, max_examples=300)

@@ -29,15 +29,15 @@ def check_file(path: Path, case: Case, repeat: Repeat, *, draws: int | None, tol
     """All of the file's rows, or the first `draws`."""
     _check_depth(DRAWS if draws is None else draws, tolerance)
     with open_draws(path, case.letters, case.copies if isinstance(case, Population) else None) as stored:
-        rows = stored[:draws]
+        count = min(draws or stored.count, stored.count)
         judge = partial(
             judge_draws,
             Context(case_name(case)),
             case,
-            lambda chunk: rows[chunk.start : chunk.start + chunk.size],
-            np.asarray(rows[: max(SAMPLE_NUMBERS // case.letters, 16)]),
-            draws=len(rows),
-            independence_draws=len(rows),
+            lambda chunk: stored.read(chunk.start, chunk.size),
+            stored.read(0, min(count, max(SAMPLE_NUMBERS // case.letters, 16))),
+            draws=count,
+            independence_draws=count,
             tolerance=tolerance,
         )
         return [_find(case, judge, repeat)[0]]

@@ -35,7 +35,7 @@ def check(
     tolerance: Annotated[
         float | None, typer.Option(help="Allowed distance between CDFs, or allowed error of values.")
     ] = None,
-    out: Annotated[Path | None, typer.Option(help="Folder for results.json, junit.xml and index.html.")] = None,
+    out: Annotated[Path, typer.Option(help="Folder for results.json, junit.xml and index.html.")] = Path("out/check"),
     kind: Annotated[Kind, typer.Option(help="What the function computes.", rich_help_panel=_FUNCTIONS)] = "sampler",
     starts: Annotated[
         Literal["all", "letters"] | None,
@@ -76,8 +76,7 @@ def check(
     from wfverify.report.publish import publish
     from wfverify.results import Results
 
-    if out is not None:
-        storage.prepare_folder(out)
+    storage.prepare_folder(out)
     findings = _check_draws(target, options, is_function) if kind == "sampler" else _check_values(target, options)
     results = Results(
         title=target,

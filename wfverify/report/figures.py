@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from wfverify.results import Figure, Heatmap, Plot
+from wfverify.results import Curve, Figure, Heatmap, Plot
 
 # Okabe and Ito's colours, which stay apart under colour blindness. Markers keep them apart in black and white.
 _COLOURS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#333333", "#8C6D31"]
@@ -74,7 +74,8 @@ def _label_log_axis(axis: Any) -> None:
     if high > 200 * low:
         axis.set_major_formatter(lambda value, _: "10" + str(round(math.log10(value))).translate(_SUPERSCRIPTS))
     else:
-        axis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5) if high < 30 * low else (1, 3)))
+        steps = (1, 2, 5) if high < 30 * low else (1, 3)
+        axis.set_major_locator(ticker.MaxNLocator(4) if high < 5 * low else ticker.LogLocator(subs=steps))
         axis.set_major_formatter("{x:.4g}")
 
 
@@ -93,10 +94,7 @@ def _plot(axes: Any, plot: Plot) -> None:
             markersize=3.5,
         )
         if curve.low is not None and curve.high is not None:
-            if curve.style == "points":
-                axes.vlines(curve.x, curve.low, curve.high, color=colour, linewidth=1)
-            else:
-                axes.fill_between(curve.x, curve.low, curve.high, color=colour, alpha=0.18, linewidth=0)
+            _interval(axes, curve, colour, plot.log_y)
         for text, x, y in zip(curve.point_labels or [], curve.x, curve.y, strict=False):
             axes.annotate(text, (x, y), xytext=(3, 3), textcoords="offset points", fontsize=7.5)
         if curve.label:
@@ -105,6 +103,20 @@ def _plot(axes: Any, plot: Plot) -> None:
     axes.set_axisbelow(True)
     if named:
         axes.legend(*zip(*named, strict=True), ncols=1 + len(named) // 8)
+
+
+def _interval(axes: Any, curve: Curve, colour: str, log_y: bool) -> None:
+    """An interval that reaches 0 runs off the bottom of a logarithmic axis, and does not stretch it."""
+    shown = axes.dataLim.frozen()
+    lows = np.maximum(curve.low or [], 1e-300) if log_y else curve.low
+    if curve.style == "points":
+        axes.vlines(curve.x, lows, curve.high, color=colour, linewidth=1)
+    else:
+        axes.fill_between(curve.x, lows, curve.high, color=colour, alpha=0.18, linewidth=0)
+    if log_y:
+        axes.dataLim = shown
+        ends = zip(curve.x * 2, (curve.low or []) + (curve.high or []), strict=True)
+        axes.update_datalim([(x, y) for x, y in ends if y > 0])
 
 
 def _heatmap(axes: Any, heatmap: Heatmap) -> None:

@@ -41,6 +41,13 @@ def results_page(runs: Mapping[str, Results]) -> str:
         runs=runs,
         checks=checks,
         anchors={name: f"check-{index}" for index, name in enumerate(checks, 1)},
+        illustrated=dict.fromkeys(
+            (finding.name, figure.title)
+            for run in runs.values()
+            for finding in run.findings
+            if finding.outcome
+            for figure in finding.outcome.figures
+        ),
         passed=all(run.passed for run in runs.values()),
         verdict=wording.verdict(*runs.values()),
         worst=failures[:_WORST_SHOWN] or ranked[:3],

@@ -2,6 +2,7 @@
 
 import json
 import math
+import textwrap
 
 from wfverify.results import Finding, Machine, Results
 
@@ -53,7 +54,8 @@ def severity(finding: Finding) -> tuple[bool, float]:
 
 
 def parameters(finding: Finding) -> str:
-    return ", ".join(f"{key} = {json.dumps(value, ensure_ascii=False)}" for key, value in finding.parameters.items())
+    values = {key: json.dumps(value, ensure_ascii=False) for key, value in finding.parameters.items()}
+    return ", ".join(f"{key} = {textwrap.shorten(text, 300, placeholder=' …')}" for key, text in values.items())
 
 
 def hardware(machine: Machine, device: str) -> str:
