@@ -23,9 +23,9 @@ def test_publishing_gives_three_files_and_the_status(tmp_path, varied, markup, c
     assert suite.findall("testcase/failure")[1].get("message") == markup
 
 
-def test_only_a_run_with_checks_passes(results, finding):
-    assert publish(results(finding()), None) == 0
-    assert publish(results(), None) == 1
+def test_only_a_run_with_checks_passes(tmp_path, results, finding):
+    assert publish(results(finding()), tmp_path) == 0
+    assert publish(results(), tmp_path) == 1
 
 
 def test_exports_for_a_paper(tmp_path, varied, markup):
