@@ -7,6 +7,7 @@ from .generation import generate
 from .markov import MarkovChain
 from .processes.discrete import Discrete
 from .processes.gaussian import Gaussian
+from .processes.moran import Moran
 from .processes.mutation_only import MutationOnly
 from .processes.wright_fisher import WrightFisher
 
@@ -14,6 +15,7 @@ __all__ = [
     "Discrete",
     "Gaussian",
     "MarkovChain",
+    "Moran",
     "MutationOnly",
     "WrightFisher",
     "compare_predictors",

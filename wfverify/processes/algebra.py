@@ -1,8 +1,9 @@
 """Array operations along the letter axis, the same for NumPy, CuPy and PyTorch."""
 
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
 from typing import Any, TypeAlias
 
@@ -16,6 +17,8 @@ Array: TypeAlias = Any
 
 # NumPy pays for a reduction row by row, which up to this width costs more than a pass over each column.
 SHORT_AXIS = 16
+# NumPy is twice as quick when its temporary arrays stay in the cache, and need no fresh pages.
+BLOCK_NUMBERS = 2**15
 
 
 @dataclass(frozen=True)
@@ -27,15 +30,36 @@ class Algebra:
     dtype: Any
     device: Any = None
     """PyTorch's device; None for NumPy and CuPy."""
+    rows: slice | None = None
+    """The block of the batch that is being worked on, or None for all of it."""
+    batch_axes: int = 0
 
     @classmethod
     def at(cls, place: Place, dtype: Any = np.float64) -> "Algebra":
         return cls(place, place.xp, dtype)
 
+    def widened(self) -> "Algebra":
+        return replace(self, dtype=self.xp.float64)
+
+    def blocks(self, shape: tuple[int, ...]) -> list["Algebra"]:
+        """Parts of a batch of shape (..., C), cut along its first axis. Only NumPy gains from more than one."""
+        if self.xp is not np or len(shape) < 2 or math.prod(shape) <= BLOCK_NUMBERS:
+            return [self]
+        size = max(BLOCK_NUMBERS // math.prod(shape[1:]), 1)
+        return [replace(self, rows=slice(i, i + size), batch_axes=len(shape) - 1) for i in range(0, shape[0], size)]
+
+    def cut(self, array: Array, trailing: int = 0) -> Array:
+        """This block's part of an array whose axes, but for the last `trailing`, broadcast against the batch."""
+        whole = self.rows is None or array.ndim - trailing < self.batch_axes or len(array) == 1
+        return array if whole else array[self.rows]
+
+    def local(self, array: Array, trailing: int = 0) -> Array:
+        return self.lift(self.cut(array, trailing))
+
     def lift(self, array: Any) -> Array:
         """An array in this library. Floats take the working precision, and tensors keep their gradient."""
         if self.device is None:
-            array = self.place.take(array)
+            array = array if isinstance(array, self.xp.ndarray) else self.place.take(array)
             return array.astype(self.dtype, copy=False) if array.dtype.kind == "f" else array
         if not is_tensor(array):
             array = self.place.take(array)
@@ -63,9 +87,13 @@ class Algebra:
         index = self.xp.broadcast_to(index, array.shape[:-1])
         return self.xp.take_along_axis(array, index[..., None], axis=-1)[..., 0]
 
+    def gather(self, table: Array, index: Array) -> Array:
+        """`table[index]`, which NumPy's `take` does several times faster for short rows."""
+        return table.take(index, axis=0) if self.device is None else table[index]
+
     def one_hot(self, index: Array, width: int) -> Array:
         if self.device is None and width <= SHORT_AXIS:
-            return self.xp.take(self.xp.eye(width, dtype=self.dtype), index, axis=0)
+            return self.gather(self.xp.eye(width, dtype=self.dtype), index)
         return self.real(index[..., None] == self.lift(np.arange(width)))
 
     def divide(self, top: Array, bottom: Array) -> Array:
@@ -86,15 +114,15 @@ class Algebra:
 
 
 @contextmanager
-def algebra_of(place: Place, logits: Array, *, wide: bool = False) -> Iterator[Algebra]:
-    """The logits' library, in float64 if they are or `wide` is set, and otherwise in float32."""
+def algebra_of(place: Place, logits: Array) -> Iterator[Algebra]:
+    """The logits' library, in float64 if they are, and otherwise in float32."""
     if not is_tensor(logits):
-        narrow = not wide and logits.dtype in (np.float16, np.float32)
+        narrow = logits.dtype in (np.float16, np.float32)
         yield Algebra.at(place, np.float32 if narrow else np.float64)
         return
     import torch
 
-    dtype = torch.float64 if wide or logits.dtype == torch.float64 else torch.float32
+    dtype = torch.float64 if logits.dtype == torch.float64 else torch.float32
     # Autocast would run the matrix products in 16 bits.
     with torch.autocast(logits.device.type, enabled=False):
         yield Algebra(place, array_namespace(logits), dtype, logits.device)

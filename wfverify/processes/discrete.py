@@ -44,10 +44,10 @@ class Discrete(Mutation):
 
 class DiscreteObservation(MutationObservation):
     def _loss_rate(self, algebra: Algebra, guess: Guess) -> Array:
-        return self._copies_loss(algebra, guess, [(self.state, None)])
+        return self._copies_loss(algebra, guess, [(algebra.cut(self.state), None)])
 
     def _reverse_jumps(self, algebra: Algebra, posterior: Array) -> tuple[Array, Array]:
-        forward = algebra.lift(self.process.rates.jumps.T)[self.state]
+        forward = algebra.lift(self.place.resident(self.process.rates.into))[self.state]
         return self._copy_scores(self.transitions, posterior, self.state), forward
 
     def _step_back(self, algebra: Algebra, posterior: Array, earlier: Array, rng: np.random.Generator) -> Array:

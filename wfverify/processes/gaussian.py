@@ -90,7 +90,7 @@ class GaussianObservation(Observation):
     def _loss_rate(self, algebra: Algebra, guess: Guess) -> Array:
         signal, variance = _schedule(self.place.xp, self.tau)
         miss = algebra.one_hot(guess.tokens, self.process.letters) - guess.posterior
-        error = _times_matrix(miss, algebra.lift(self.process._centred)) * algebra.lift(signal / variance)
+        error = _times_matrix(miss, algebra.lift(self.process._centred)) * algebra.local(signal / variance, 1)
         return algebra.total(error * error)
 
     def _step_back(self, algebra: Algebra, posterior: Array, earlier: Array, rng: np.random.Generator) -> Array:

@@ -48,13 +48,16 @@ class JumpProcess(Process):
 def jump_loss(algebra: Algebra, true: Array, predicted: Array, log_truth: Array) -> Array:
     """The sum of `r log(r/r̂) - r + r̂` over the last axis, for true reverse rates r and predicted ones r̂."""
     xp = algebra.xp
-    possible = true > 0
-    # Adding 1 where r = 0 makes the ratio 1 + r̂ and the formula harmless; such a jump then costs r̂.
-    spare = algebra.real(~possible)
+    # Adding 1 where r = 0 keeps the ratio finite, and such a jump then costs r̂, as it should.
+    spare = algebra.real(true == 0)
     ratio = (predicted + spare) / (true + spare)
     # The ratio is at least the true letter's posterior, and equals it under masking, where alone it can underflow.
-    usable = ratio > float(xp.finfo(algebra.dtype).tiny) ** 0.75
-    logs = xp.where(usable, xp.log(xp.where(usable, ratio, 1)), log_truth[..., None])
+    smallest = float(xp.finfo(algebra.dtype).tiny) ** 0.75
+    if algebra.xp is np and ratio.min(initial=1) > smallest:
+        logs = np.log(ratio)
+    else:
+        usable = ratio > smallest
+        logs = xp.where(usable, xp.log(xp.where(usable, ratio, 1)), log_truth[..., None])
     return algebra.total(true * (ratio - 1 - logs) + spare * predicted)
 
 

@@ -89,12 +89,14 @@ class MutationObservation(JumpObservation):
 
     def _copies_loss(self, algebra: Algebra, guess: Guess, groups: list[tuple[Array, Array | None]]) -> Array:
         """The loss of the copies in each group's state, times their number."""
-        transitions, into = self.transitions.within(algebra), algebra.lift(self.process.rates.jumps.T)
+        transitions, into = self.transitions.within(algebra), algebra.lift(self.place.resident(self.process.rates.into))
         truth = transitions.rows(guess.tokens)
         loss = 0
         for state, count in groups:
             state = algebra.lift(state)
-            forward = into[state] if count is None else into[state] * algebra.real(algebra.lift(count))[..., None]
+            forward = algebra.gather(into, state)
+            if count is not None:
+                forward = forward * algebra.real(algebra.lift(count))[..., None]
             true = forward * algebra.divide(truth, algebra.pick(truth, state)[..., None])
             predicted = forward * self._copy_scores(transitions, guess.posterior, state)
             loss = loss + jump_loss(algebra, true, predicted, guess.log_truth)

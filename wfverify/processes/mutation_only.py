@@ -14,6 +14,8 @@ from wfverify.processes.mutation import Mutation, MutationObservation
 from wfverify.processes.observation import Guess
 
 MOST_COPIES = 10**9
+# Stands for log 0 in a sum, where a count of 0 must cancel it.
+RULED_OUT = -1e100
 
 
 class MutationOnly(Mutation):
@@ -32,13 +34,17 @@ class MutationOnly(Mutation):
         xp = place.xp
         counts = read_counts(place, state, tau, self.states, self.copies)
         transitions = self.exponential.at(place, tau)
-        evidence = xp.zeros((*counts.shape[:-1], self.letters))
-        for held, count in occupied(place, counts):
+        shape = (*counts.shape[:-1], self.letters)
+        parts = []
+        for algebra in Algebra.at(place).blocks(shape):
+            part, local = algebra.cut(counts, 1), transitions.within(algebra)
             # Measured from the best fit to the counts, the evidence for likely letters stays small for any `copies`.
-            share = (xp.maximum(count, 1) / self.copies)[..., None]
-            ratio = xp.where(count[..., None] > 0, transitions.columns(held)[..., : self.letters] / share, 1)
-            with np.errstate(divide="ignore"):
-                evidence += count[..., None] * xp.log(ratio)
+            logs = -algebra.total(part * xp.log(xp.maximum(part, 1) / self.copies))[..., None]
+            for held, count in occupied(place, part):
+                chances = local.columns(held)[..., : self.letters]
+                logs = logs + count[..., None] * xp.where(chances > 0, xp.log(chances + 1e-300), RULED_OUT)
+            parts.append(xp.where(logs < RULED_OUT / 2, -np.inf, logs))
+        evidence = parts[0] if len(parts) == 1 else np.concatenate(parts)
         return CountObservation(self, transitions, counts, tau, evidence, dtype)
 
     def _sample_prior(self, place: Place, shape: tuple[int, ...], tau: float, rng: Any, dtype: Any) -> Array:
@@ -48,7 +54,7 @@ class MutationOnly(Mutation):
 
 class CountObservation(MutationObservation):
     def _loss_rate(self, algebra: Algebra, guess: Guess) -> Array:
-        return self._copies_loss(algebra, guess, [*occupied(self.place, self.state)])
+        return self._copies_loss(algebra, guess, [*occupied(self.place, algebra.cut(self.state, 1))])
 
     def _reverse_jumps(self, algebra: Algebra, posterior: Array) -> tuple[Array, Array]:
         xp, states = algebra.xp, self.process.states
@@ -56,7 +62,7 @@ class CountObservation(MutationObservation):
         scores = [self._copy_scores(self.transitions, posterior, xp.asarray(held)) for held in range(states)]
         leaving, joined = self.state[..., :, None], self.state[..., None, :] + 1
         score = xp.stack(scores, axis=-2) * leaving / joined * (1 - xp.eye(states))
-        return score, joined * algebra.lift(self.process.rates.jumps.T)
+        return score, joined * algebra.lift(self.place.resident(self.process.rates.into))
 
     def _step_back(self, algebra: Algebra, posterior: Array, earlier: Array, rng: np.random.Generator) -> Array:
         place, xp = algebra.place, algebra.xp

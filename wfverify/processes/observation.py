@@ -1,8 +1,7 @@
 """A noisy state together with its evidence: everything that a loss or a reverse step starts from."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -54,14 +53,11 @@ class Observation(ABC):
 
     def loss_rate(self, logits: Array, tokens: Array) -> Array:
         """The loss at each position, per unit of τ."""
-        with self._guessing(logits, tokens, self.wide) as (algebra, guess):
-            loss = self._loss_rate(algebra, guess)
-            return self._like(logits, algebra, loss)
+        return self._score(self._loss_rate, logits, tokens, self.wide)
 
     def reconstruction(self, logits: Array, tokens: Array) -> Array:
         """`-log posterior` of the true letter at each position: the ELBO's term at τ_min."""
-        with self._guessing(logits, tokens, False) as (algebra, guess):
-            return self._like(logits, algebra, -guess.log_truth)
+        return self._score(lambda _, guess: -guess.log_truth, logits, tokens, wide=False)
 
     def posterior(self, logits: Array) -> Array:
         """`softmax(logits + evidence)`, with no gradient."""
@@ -106,30 +102,28 @@ class Observation(ABC):
             raise ValueError(f"logits must have {letters} letters on their last axis; got shape {tuple(logits.shape)}")
         inputs.common_shape(logits=tuple(logits.shape[:-1]), state=tuple(positions))
 
-    @contextmanager
-    def _guessing(self, logits: Array, tokens: Array, wide: bool) -> Iterator[tuple[Algebra, Guess]]:
+    def _score(self, loss: Callable[[Algebra, Guess], Array], logits: Array, tokens: Array, wide: bool) -> Array:
+        """A loss in the logits' library and precision, float32 at least."""
         with locate(logits, self.evidence, tokens) as place:
-            logits = logits if is_tensor(logits) else place.take(logits)
+            tensor = is_tensor(logits)
+            logits = logits if tensor else place.take(inputs.numbers(place, "logits", logits))
             self._check_logits(logits)
-            evidence = place.take(self._evidence)
-            *positions, letters = evidence.shape
+            *positions, letters = self._evidence.shape
             tokens = inputs.letters(place, tokens, letters)
             shape = inputs.common_shape(logits=tuple(logits.shape[:-1]), tokens=tokens.shape, state=tuple(positions))
-            own = Algebra.at(place).pick(place.xp.broadcast_to(evidence, (*shape, letters)), tokens)
-            if bool((own == -np.inf).any()):
+            evidence = place.xp.broadcast_to(place.take(self._evidence), (*shape, letters))
+            if bool((Algebra.at(place).pick(evidence, tokens) == -np.inf).any()):
                 raise ValueError("state cannot come from tokens in the time tau: pass the tokens that were noised")
-            with algebra_of(place, logits, wide=wide) as algebra:
-                scores = algebra.xp.broadcast_to(algebra.lift(logits) + algebra.lift(evidence), (*shape, letters))
-                posterior, logs = algebra.softmax(scores)
-                tokens = algebra.xp.broadcast_to(algebra.lift(tokens), shape)
-                yield algebra, Guess(posterior, tokens, algebra.pick(logs, tokens))
+            tokens = place.xp.broadcast_to(tokens, shape)
 
-    @staticmethod
-    def _like(logits: Array, algebra: Algebra, loss: Array) -> Array:
-        """A loss in the logits' precision, float32 at least."""
-        tensor = is_tensor(logits)
-        with algebra_of(algebra.place, logits if tensor else algebra.place.take(logits)) as usual:
-            return usual.real(loss) if tensor else algebra.place.give(usual.real(algebra.xp.asarray(loss)))
+            with algebra_of(place, logits) as usual:
+                parts = []
+                for algebra in (usual.widened() if wide else usual).blocks(evidence.shape):
+                    posterior, logs = algebra.softmax(algebra.local(logits, 1) + algebra.local(evidence, 1))
+                    truth = algebra.local(tokens)
+                    parts.append(loss(algebra, Guess(posterior, truth, algebra.pick(logs, truth))))
+                result = usual.real(parts[0] if len(parts) == 1 else np.concatenate(parts))
+            return result if tensor else place.give(result)
 
 
 def read_times(place: Place, tau: Array, name: str = "tau") -> Array:

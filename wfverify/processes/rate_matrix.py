@@ -20,6 +20,8 @@ class RateMatrix:
         self.matrix = _checked(rate_matrix)
         self.states = len(self.matrix)
         self.jumps = self.matrix - np.diag(np.diag(self.matrix))
+        self.into = np.ascontiguousarray(self.jumps.T)
+        """`into[j, i]` is the rate from i into j, and 0 on the diagonal."""
         self.fastest = float(-np.diag(self.matrix).min())
         masked = self.states > 2 and not self.jumps[-1].any() and bool(self.jumps[:, -1].any())
         self.letters = self.states - masked if letters is None else letters

@@ -1,6 +1,8 @@
 """The transition matrices P = exp(τL) for an array of times, with small entries right to their last digits."""
 
+import math
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -12,6 +14,8 @@ from wfverify.processes.rate_matrix import RateMatrix
 
 # A Poisson series of this many terms is exact in float64 for up to MOST_JUMPS expected jumps.
 TERMS, MOST_JUMPS = 24, 2.0
+FEW_STATES = 6
+"""Up to this many states, looking up a row is quicker than computing it."""
 MOST_ENTRIES = 2**28
 SMALLEST_ENTRY = 1e-280
 """Smaller probabilities count as 0, so that ratios of probabilities stay finite."""
@@ -27,7 +31,7 @@ class Redraws:
     pi: Array
 
     def within(self, algebra: Algebra) -> "Redraws":
-        return Redraws(algebra, *map(algebra.lift, (self.keep, self.moved, self.pi)))
+        return Redraws(algebra, algebra.local(self.keep, 1), algebra.local(self.moved, 1), algebra.lift(self.pi))
 
     def rows(self, start: Array) -> Array:
         return self.keep * self.algebra.one_hot(start, len(self.pi)) + self.moved * self.pi
@@ -54,24 +58,31 @@ class Redraws:
 
 @dataclass(frozen=True)
 class Matrices:
-    """One whole matrix for each time: `stack[which]` has shape `tau.shape + (S, S)`."""
+    """One whole matrix for each time, with shape `tau.shape + (S, S)`."""
 
     algebra: Algebra
-    stack: Array
-    which: Array
+    matrices: Array
 
     def within(self, algebra: Algebra) -> "Matrices":
-        return Matrices(algebra, algebra.lift(self.stack), algebra.lift(self.which))
+        return Matrices(algebra, algebra.local(self.matrices, 2))
+
+    @cached_property
+    def _first_rows(self) -> Array:
+        *times, states, _ = self.matrices.shape
+        return self.algebra.lift(states * np.arange(math.prod(times)).reshape(times))
+
+    @cached_property
+    def _transposed(self) -> Array:
+        return self.matrices.swapaxes(-1, -2).reshape(-1, self.matrices.shape[-1])
 
     def rows(self, start: Array) -> Array:
-        return self.stack[self.which, start]
+        return self.algebra.gather(self.matrices.reshape(-1, self.matrices.shape[-1]), self._first_rows + start)
 
     def columns(self, end: Array) -> Array:
-        return self.stack.swapaxes(1, 2)[self.which, end]
+        return self.algebra.gather(self._transposed, self._first_rows + end)
 
     def push(self, weights: Array) -> Array:
-        times = tuple(self.which.shape)
-        matrices = self.stack.reshape(times + tuple(self.stack.shape[1:]))[..., : weights.shape[-1], :]
+        times, matrices = tuple(self.matrices.shape[:-2]), self.matrices[..., : weights.shape[-1], :]
         if times[-1:] == (1,):  # One product serves a whole row of positions.
             return weights @ matrices[..., 0, :, :]
         return (weights[..., None, :] @ matrices)[..., 0, :] if times else weights @ matrices
@@ -97,10 +108,13 @@ class Exponential:
     def at(self, place: Place, tau: Array) -> Transitions:
         xp, arrivals = place.xp, self.rates.arrivals
         if arrivals is None:
-            which = xp.arange(tau.size).reshape(tau.shape)
-            return Matrices(Algebra.at(place), self._stack(place, tau.reshape(-1)), which)
+            stack = self._stack(place, tau.reshape(-1))
+            return Matrices(Algebra.at(place), stack.reshape(tau.shape + stack.shape[1:]))
         decay = -arrivals.sum() * tau[..., None]
-        return Redraws(Algebra.at(place), xp.exp(decay), -xp.expm1(decay), place.take(arrivals / arrivals.sum()))
+        keep, moved, pi = xp.exp(decay), -xp.expm1(decay), place.take(arrivals / arrivals.sum())
+        if self.rates.states > FEW_STATES:
+            return Redraws(Algebra.at(place), keep, moved, pi)
+        return Matrices(Algebra.at(place), keep[..., None] * xp.eye(len(pi)) + (moved * pi)[..., None, :])
 
     def _jump_powers(self) -> np.ndarray:
         if self._powers is None:
@@ -123,7 +137,7 @@ class Exponential:
                 f"this rate matrix takes at most {MOST_ENTRIES // states**2} times in one call; tau has {tau.size}. "
                 "Give one time a sequence, or fewer sequences"
             )
-        powers = place.take(self._jump_powers())
+        powers = place.resident(self._jump_powers())
         jumps = xp.minimum(tau, 2.0**64 / (self.rates.fastest or 1)) * self.rates.fastest
         squarings = xp.ceil(xp.log2(xp.maximum(jumps / MOST_JUMPS, 2.0**self._least_squarings)))
         factors = (jumps / 2**squarings)[:, None] / xp.maximum(xp.arange(TERMS), 1)

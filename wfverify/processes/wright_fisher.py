@@ -50,9 +50,9 @@ class SimplexObservation(Observation):
 
     def _loss_rate(self, algebra: Algebra, guess: Guess) -> Array:
         """Half the variance, under the frequencies x, of the error in the score: a form that is never negative."""
-        x = algebra.real(algebra.lift(self.state))
+        x = algebra.real(algebra.local(self.state, 1))
         miss = algebra.one_hot(guess.tokens, self.process.letters) - guess.posterior
-        drift = miss * algebra.lift(self.lineages)
+        drift = miss * algebra.local(self.lineages, 1)
         error = algebra.divide(drift, x) - algebra.total(drift)[..., None]
         return algebra.total(x * error * error) / 2
 
