@@ -12,7 +12,7 @@ DOUBLE = np.dtype(np.float64)
 
 
 class Binder:
-    """Copies functions into namespaces where their globals are a back end's, and the functions they call are compiled."""
+    """Copies functions into namespaces that hold a back end's primitives, and compiled copies of their callees."""
 
     def __init__(self, primitives: Mapping[str, Any], compile_callee: Callable[[Function], Any]) -> None:
         self._primitives = primitives

@@ -19,6 +19,7 @@ PRIMITIVES = {
     "open_fraction": vector_math.open_fraction,
     "binary_exponent": vector_math.binary_exponent,
     "power_of_two": vector_math.power_of_two,
+    "abs": abs,
     "expm1": math.expm1,
     "sqrt": math.sqrt,
 }

@@ -40,22 +40,22 @@ def fill_from_alias(
     times: Array,
     equal: bool,
     psi: Double,
-    switch: Double,
+    switch_time: Double,
     alias: Array,
     words: Array,
     rows: Array,
     spare: Array,
     counts: Array,
 ) -> None:
-    """Counts for the times from `switch` on. The steps are apart so that no branch waits for the table."""
+    """Counts for the times from `switch_time` on. The steps are apart so that no branch waits for the table."""
     gaps = spare[0]
-    row, gap = grid_row(max(times[0], switch), switch)
+    row, gap = grid_row(max(times[0], switch_time), switch_time)
     if equal:
         for j in range(whole_vectors(size)):
             rows[j], gaps[j] = row, gap
     else:
         for j in range(whole_vectors(size)):
-            rows[j], gaps[j] = grid_row(max(times[j], switch), switch)
+            rows[j], gaps[j] = grid_row(max(times[j], switch_time), switch_time)
     for j in range(whole_vectors(size)):
         rows[j] = alias_draw(alias, rows[j], words[0, j], words[1, j])
     for j in range(whole_vectors(size)):
@@ -67,14 +67,14 @@ def fill_from_alias(
 
 
 def fill_from_quantile(
-    size: Index, times: Array, switch: Double, quantile: Array, normals: Array, spare: Array, counts: Array
+    size: Index, times: Array, switch_time: Double, quantile: Array, normals: Array, spare: Array, counts: Array
 ) -> None:
-    """Counts for the times under `switch`, where each point may have its own."""
+    """Counts for the times under `switch_time`, where each point may have its own."""
     roots, positions, totals, chebyshev, previous = spare[0], spare[1], spare[2], spare[3], spare[4]
     width = whole_vectors(size)
     for j in range(width):
-        roots[j] = sqrt(min(max(times[j], 0.5 * SHORTEST_TIME), switch))
-        positions[j] = quantile_position(roots[j], switch)
+        roots[j] = sqrt(min(max(times[j], 0.5 * SHORTEST_TIME), switch_time))
+        positions[j] = quantile_position(roots[j], switch_time)
     for j in range(width):
         totals[j], chebyshev[j], previous[j] = 0.0, 1.0, positions[j]
     for first in range(0, len(quantile), QUANTILE_TERMS):
@@ -84,7 +84,7 @@ def fill_from_quantile(
         for j in range(width):
             chebyshev[j], previous[j] = 2.0 * positions[j] * chebyshev[j] - previous[j], chebyshev[j]
     for j in range(width):
-        totals[j] = quantile_count(roots[j], totals[j]) if times[j] < switch else counts[j]
+        totals[j] = quantile_count(roots[j], totals[j]) if times[j] < switch_time else counts[j]
     for j in range(width):
         counts[j] = totals[j]
 
@@ -96,7 +96,7 @@ def fill_lineages(
     times: Array,
     psi: Double,
     griffiths: bool,
-    switch: Double,
+    switch_time: Double,
     alias: Array,
     quantile: Array,
     words: Array,
@@ -110,17 +110,17 @@ def fill_lineages(
     fill_words(key, first, width, LINEAGES, 0, words)
     early = changes = 0
     for j in range(width):
-        early += times[j] < switch
+        early += times[j] < switch_time
     for j in range(width - 1):
         changes += times[j] != times[j + 1]
     if early < width and not griffiths:
-        fill_from_alias(key, first, size, times, changes == 0, psi, switch, alias, words, rows, spare, counts)
+        fill_from_alias(key, first, size, times, changes == 0, psi, switch_time, alias, words, rows, spare, counts)
     if early == 0 and not griffiths:
         return
     for j in range(width):
         normals[j] = lineage_normal(words[0, j], words[1, j], words[2, j])
     if changes > SHARED_RUNS and not griffiths:
-        fill_from_quantile(size, times, switch, quantile, normals, spare, counts)
+        fill_from_quantile(size, times, switch_time, quantile, normals, spare, counts)
         return
     start = 0
     while start < width:
@@ -132,9 +132,9 @@ def fill_lineages(
             mean, deviation = griffiths_moments(tau, psi)
             for i in range(uint64(start), uint64(stop)):
                 counts[i] = griffiths_count(mean, deviation, psi, normals[i])
-        elif tau < switch:
+        elif tau < switch_time:
             root = sqrt(tau)
-            collapse_quantile(quantile, quantile_position(root, switch), coefficients)
+            collapse_quantile(quantile, quantile_position(root, switch_time), coefficients)
             for i in range(uint64(start), uint64(stop)):
                 counts[i] = quantile_count(root, quantile_polynomial(coefficients, 0, normals[i]))
         start, changes = stop, changes - 1

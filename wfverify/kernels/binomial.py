@@ -7,7 +7,7 @@ attempts have no branches and a negative result is a rejection.
 from numpy import float64
 
 from .philox import SPLIT, philox
-from .primitives import Array, Double, Index, Key, Word, exp, floor, log, sqrt
+from .primitives import Array, Double, Index, Key, Word, abs, exp, floor, log, sqrt
 from .stirling import SHIFT, log_growth, shift_product, stirling_tail
 from .variates import uniform
 

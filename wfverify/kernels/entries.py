@@ -3,7 +3,7 @@
 from numpy import float64, uint64
 
 from .philox import PLAIN, philox
-from .primitives import WIDE, Array, Double, Index, Key, real, worker, workers
+from .primitives import WIDE, Array, Double, Index, Key, abs, real, worker, workers
 from .variates import normal, uniform
 
 INTERIOR = -1

@@ -8,7 +8,7 @@ Letters 2k and 2k + 1 share a call's four words: the radius and angle of a Boxâ€
 from numpy import uint32
 
 from .philox import GAMMA, philox
-from .primitives import WIDE, Index, Key, Real, Word, log, real, sqrt
+from .primitives import WIDE, Index, Key, Real, Word, abs, log, real, sqrt
 from .variates import direction, exponential, word_exponential, word_fraction
 
 
@@ -32,7 +32,7 @@ def penalty(d: Real, w: Real) -> Real:
     base = max(real(1) + w, real(1e-30))
     step = base - real(1)
     direct = step * (real(1) - step * (real(1 / 2) - step * real(1 / 3))) - log(base)
-    near = abs(w) < (real(0.02) if WIDE else real(0.2))
+    near = abs(w) < real(0.2 - 0.18 * WIDE)  # Where the series is as good as the dtype.
     return real(3) * d * (series * (w * w) * (w * w) if near else direct)
 
 

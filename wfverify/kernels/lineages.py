@@ -1,13 +1,13 @@
 """The number M of lineages that survive a time τ. The tables come from `wfverify.tables.lineage_draws`.
 
-Below the time `switch`, M is large, and is the floor of its quantile function at a normal variate. From there on, M
+Before `switch_time`, M is large, and is the floor of its quantile function at a normal variate. From then on, M
 comes from an alias table at an earlier grid time, and the death chain runs exactly over the gap.
 """
 
 from numpy import float64, int32, int64, uint64
 
 from .philox import LINEAGES, philox
-from .primitives import Array, Double, Index, Key, Word, expm1, floor, log, sqrt
+from .primitives import Array, Double, Index, Key, Word, abs, expm1, floor, log, sqrt
 from .variates import normal, uniform
 
 SHORTEST_TIME = 1e-6
@@ -24,10 +24,10 @@ def lineage_normal(high: Word, low: Word, angle: Word) -> Double:
     return float64(normal(high, low, angle))
 
 
-def grid_row(tau: Double, switch: Double) -> tuple[Index, Double]:
-    """The latest grid time up to τ, and the gap since. Row i is at GRID_TIMES · switch / (i + 1)."""
-    row = min(floor(GRID_TIMES * switch / tau), GRID_TIMES - 1.0)
-    return int64(int32(row)), max(tau - GRID_TIMES * switch / (row + 1.0), 0.0)
+def grid_row(tau: Double, switch_time: Double) -> tuple[Index, Double]:
+    """The latest grid time up to τ, and the gap since. Row i is at GRID_TIMES · switch_time / (i + 1)."""
+    row = min(floor(GRID_TIMES * switch_time / tau), GRID_TIMES - 1.0)
+    return int64(int32(row)), max(tau - GRID_TIMES * switch_time / (row + 1.0), 0.0)
 
 
 def alias_draw(alias: Array, row: Index, high: Word, low: Word) -> Index:
@@ -56,9 +56,9 @@ def survivors(m: Double, gap: Double, psi: Double, high: Word, low: Word, key: K
     return m
 
 
-def quantile_position(root: Double, switch: Double) -> Double:
+def quantile_position(root: Double, switch_time: Double) -> Double:
     """√τ on the interval [−1, 1] of the quantile's Chebyshev series."""
-    return (2.0 * root - sqrt(SHORTEST_TIME) - sqrt(switch)) / (sqrt(switch) - sqrt(SHORTEST_TIME))
+    return (2.0 * root - sqrt(SHORTEST_TIME) - sqrt(switch_time)) / (sqrt(switch_time) - sqrt(SHORTEST_TIME))
 
 
 def quantile_polynomial(coefficients: Array, first: Index, z: Double) -> Double:
@@ -95,18 +95,25 @@ def griffiths_count(mean: Double, deviation: Double, psi: Double, z: Double) -> 
 
 
 def lineages(
-    tau: Double, psi: Double, griffiths: bool, switch: Double, alias: Array, quantile: Array, key: Key, element: Index
+    tau: Double,
+    psi: Double,
+    griffiths: bool,
+    switch_time: Double,
+    alias: Array,
+    quantile: Array,
+    key: Key,
+    element: Index,
 ) -> Double:
     a, b, c, d = philox(key, element, LINEAGES, 0)
     if griffiths:
         mean, deviation = griffiths_moments(tau, psi)
         return griffiths_count(mean, deviation, psi, lineage_normal(a, b, c))
-    if tau >= switch:
-        row, gap = grid_row(tau, switch)
+    if tau >= switch_time:
+        row, gap = grid_row(tau, switch_time)
         m = float64(alias_draw(alias, row, a, b))
         return survivors(m, gap, psi, c, d, key, element) if may_die(m, gap, psi, c, d) else m
     z = lineage_normal(a, b, c)
-    position = quantile_position(sqrt(tau), switch)
+    position = quantile_position(sqrt(tau), switch_time)
     polynomial = 0.0
     chebyshev = 1.0
     previous = position

@@ -4,7 +4,7 @@ A GPU thread runs these as they stand. The CPU takes the same steps a block of p
 `starts` and `times` are flat, and `broadcast` finds an element's place in them.
 """
 
-from numpy import float64, inf
+from numpy import float64, inf, int64
 
 from .binomial import binomial, heaviest
 from .dirichlet import (
@@ -65,10 +65,10 @@ def multinomial(
     for turn in range(letters - 1):
         letter = turn if turn < top else turn + 1
         count = binomial(n, weights[first + letter] / rest, key, element, turn)
-        work[at + letter] = count
+        work[at + letter] = int64(count)
         n -= count
         rest -= weights[first + letter]
-    work[at + top] = n
+    work[at + top] = int64(n)
 
 
 def normalise(total: Double, scale: Real, letters: Index, mode: Index, work: Array, at: Index) -> None:
@@ -152,10 +152,23 @@ def point_given_lineages(
 
 
 def euler_point(
-    tau: Double, steps: Index, psi: Double, shapes: Array, mode: Index, key: Key, element: Index, work: Array, at: Index
+    tau: Double,
+    steps: Index,
+    psi: Double,
+    starts: Array,
+    row: Index,
+    shapes: Array,
+    mode: Index,
+    key: Key,
+    element: Index,
+    work: Array,
+    at: Index,
 ) -> None:
-    """Move the point in `work`. Each normal is made twice, which costs less than memory to keep it in."""
+    """Each normal is made twice, which costs less than memory to keep it in."""
     letters = len(shapes) // 2
+    copy_start(starts, row, letters, ((mode & LOGS) != 0) & (tau == 0.0), work, at)
+    if tau == 0.0:
+        return
     step = real(tau / float64(steps))
     for number in range(steps):
         all_kicks = real(0)

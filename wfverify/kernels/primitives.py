@@ -16,6 +16,7 @@ WIDE = True  # real is float64
 FROM_LETTERS = True  # Starts are int64 letters, not float64 rows of the simplex.
 
 # On the CPU, log takes only positive normal numbers, and exp gives 0 where the result would be subnormal.
+abs: Any = np.absolute
 log: Any = np.log
 exp: Any = np.exp
 expm1: Any = np.expm1

@@ -36,10 +36,12 @@ def evidence(place: Place, mode: int, psi: float, alpha: Floats, x: Array, tau: 
 def log_stationary(place: Place, alpha: Floats, x: Array, logs: bool) -> Array:
     """The log density of Dirichlet(α)."""
     varying = np.flatnonzero(alpha != 1)
+    constant = math.lgamma(math.fsum(alpha)) - special.gammaln(alpha).sum()
+    if len(varying) == 0:
+        return constant
     x = x if len(varying) == len(alpha) else x[..., place.take(varying)]
     with np.errstate(divide="ignore"):
-        kernel = (x if logs else place.xp.log(x)) @ place.take(alpha[varying] - 1)
-    return kernel + (math.lgamma(math.fsum(alpha)) - special.gammaln(alpha).sum())
+        return constant + (x if logs else place.xp.log(x)) @ place.take(alpha[varying] - 1)
 
 
 def stationary_score(place: Place, alpha: Floats, x: Array) -> Array:

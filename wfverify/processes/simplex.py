@@ -132,7 +132,7 @@ class SimplexDiffusion:
         return self._evidence(EVIDENCE + LINEAGES, x, tau, log_input, dtype)
 
     def logpdf(self, x: Any, x0: Any, tau: Any, *, log_input: bool = False, dtype: Any = None) -> Any:
-        """The log density at x after a time τ from x0, in the first C − 1 coordinates. `log_input` applies to x only."""
+        """The log density at x, a time τ after x0, in the first C − 1 coordinates. `log_input` is for x only."""
         return self._density(x, x0, tau, log_input, dtype, gradient=False)
 
     def score(self, x: Any, x0: Any, tau: Any, *, log_input: bool = False, dtype: Any = None) -> Any:
@@ -176,7 +176,7 @@ class SimplexDiffusion:
             dtype = x.dtype if dtype is None else inputs.float_type(dtype)
             shape = (*inputs.common_shape(x=x.shape[:-1], x0=x0.shape[:-1], tau=tau.shape), self.letters)
             if self._boosted and not (finite := (x > (-np.inf if logs else 0)) | place.take(self.alpha >= 1)).all():
-                rule = "be above 0 where alpha < 1, or the density is infinite (draw with log=True and pass log_input=True)"
+                rule = "be above 0 where alpha < 1, or the density is infinite (use log=True and log_input=True)"
                 raise inputs.refuse("x", rule, x, finite)
             x = place.take(place.xp.broadcast_to(x, shape), np.float64)
             linear = place.xp.exp(x) if logs else x
@@ -237,7 +237,7 @@ class SimplexDiffusion:
             tables = lineage_tables(self.psi)
             mode += points.GRIFFITHS * (method == "griffiths")
             entry = place.loops.draw_points
-            method_args = (tables.switch, place.resident(tables.alias), place.resident(tables.quantile))
+            method_args = (tables.switch_time, place.resident(tables.alias), place.resident(tables.quantile))
         key = inputs.seed_key(rng)
         out = place.xp.empty((*shape, self.letters), dtype)
         args = (

@@ -28,7 +28,7 @@ NEGLIGIBLE = 1e-30
 
 @dataclass(frozen=True, eq=False)
 class LineageTables:
-    switch: float
+    switch_time: float
     alias: Array
     quantile: Array
 
@@ -36,17 +36,17 @@ class LineageTables:
 @functools.lru_cache(maxsize=CACHED_RATES)
 def lineage_tables(psi: float) -> LineageTables:
     growth = (psi - 1) / MEAN_AT_SWITCH
-    switch = 2 / MEAN_AT_SWITCH * (math.log1p(growth) / growth if growth else 1)
-    law = np.exp(log_pmf(np.arange(ALIAS_COLUMNS, dtype=float), np.array(switch), psi))
+    switch_time = 2 / MEAN_AT_SWITCH * (math.log1p(growth) / growth if growth else 1)
+    law = np.exp(log_pmf(np.arange(ALIAS_COLUMNS, dtype=float), np.array(switch_time), psi))
     alias = np.empty(GRID_TIMES * ALIAS_COLUMNS, uint64)
-    cpu.run(fill_alias_rows, 1, (psi, switch, law, alias), cost=1)
-    return LineageTables(switch, alias, _quantile_series(psi, switch).ravel())
+    cpu.run(fill_alias_rows, 1, (psi, switch_time, law, alias), cost=1)
+    return LineageTables(switch_time, alias, _quantile_series(psi, switch_time).ravel())
 
 
-def _quantile_series(psi: float, switch: float) -> Floats:
+def _quantile_series(psi: float, switch_time: float) -> Floats:
     """√τ (Q − 2/τ) as a Chebyshev series in √τ (rows) of polynomials in z (columns, highest power first)."""
     positions = chebyshev.chebpts1(16 if psi <= 100 else 36)
-    roots = np.interp(positions, (-1, 1), np.sqrt((SHORTEST_TIME, switch)))
+    roots = np.interp(positions, (-1, 1), np.sqrt((SHORTEST_TIME, switch_time)))
     ranges = np.array([_likely_range(tau, psi) for tau in roots**2])
     nodes = chebyshev.chebpts1(48)
     counts = ranges[:, :1] + (ranges[:, 1:] - ranges[:, :1]) * (nodes + 1) / 2
@@ -125,9 +125,9 @@ def fill_alias(law: Array, heights: Array, row: Array) -> None:
             short = tall
 
 
-def fill_alias_rows(_start: Index, _stop: Index, psi: Double, switch: Double, out_law: Array, out: Array) -> None:
+def fill_alias_rows(_start: Index, _stop: Index, psi: Double, switch_time: Double, out_law: Array, out: Array) -> None:
     scratch = np.empty(ALIAS_COLUMNS + 1)
     for row in range(GRID_TIMES - 1, -1, -1):
         fill_alias(out_law, scratch, out[row * ALIAS_COLUMNS :])
         if row > 0:
-            advance(out_law, psi, GRID_TIMES * switch / (row * (row + 1)), scratch)
+            advance(out_law, psi, GRID_TIMES * switch_time / (row * (row + 1)), scratch)

@@ -1,0 +1,144 @@
+"""A GPU as a place: its arrays, its stream, and what it is. CuPy loads only when one is asked for."""
+
+import contextlib
+import shutil
+import subprocess
+import sys
+import types
+import weakref
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from ..kernels.primitives import Array
+from .binding import DOUBLE, Function
+from .place import HOST, Place, card_of, exportable, is_tensor
+
+_resident: dict[tuple[int, int], Array] = {}
+
+
+class Unavailable(ValueError):
+    """CuPy, the driver or the card is missing."""
+
+
+def load_cupy() -> Any:
+    try:
+        import cupy
+    except ImportError as error:
+        raise Unavailable(f"CuPy is missing: install wfverify with its extra cuda12 or cuda13 ({error})") from None
+    return cupy
+
+
+class Card(Place):
+    """Inside its `with` block the card is current and, for PyTorch's tensors, so is PyTorch's stream.
+
+    Work is therefore queued in order with the caller's own, and memory is reused only on the stream that had it.
+    """
+
+    on_card = True
+
+    def __init__(self, index: int, tensors: bool = False) -> None:
+        super().__init__(tensors)
+        self.xp = load_cupy()
+        from . import gpu_launch, gpu_loops
+
+        self.index = index
+        self.loops = gpu_loops
+        self._launch = gpu_launch.launch
+        self._entered: list[contextlib.ExitStack] = []
+
+    def __enter__(self) -> Self:
+        with contextlib.ExitStack() as stack:
+            if self.tensors:
+                cuda = sys.modules["torch"].cuda
+                stack.enter_context(cuda.device(self.index))  # PyTorch exports only from its current device.
+            stack.enter_context(self.xp.cuda.Device(self.index))
+            if self.tensors:
+                pointer = cuda.current_stream(self.index).cuda_stream
+                foreign = types.SimpleNamespace(__cuda_stream__=lambda: (0, pointer))
+                stack.enter_context(self.xp.cuda.Stream.from_external(foreign))
+            self._entered.append(stack.pop_all())
+        return self
+
+    def __exit__(self, *_error: object) -> None:
+        self._entered.pop().close()
+
+    def take(self, value: Any, dtype: DTypeLike | None = None) -> Array:
+        return self.xp.asarray(self.take_nearby(value), dtype, order="C")
+
+    def take_nearby(self, value: Any, dtype: DTypeLike | None = None) -> Array:
+        if not isinstance(value, self.xp.ndarray):
+            if card_of(value) is None:
+                return HOST.take(value, dtype)
+            value = self.xp.from_dlpack(exportable(value) if is_tensor(value) else value)
+        return self.xp.asarray(value, dtype, order="C")
+
+    def give(self, array: Array) -> Any:
+        return sys.modules["torch"].from_dlpack(array) if self.tensors else array
+
+    def host(self, array: Array) -> NDArray[Any]:
+        return self.xp.asnumpy(array)
+
+    def resident(self, table: NDArray[Any]) -> Array:
+        key = (id(table), self.index)
+        if key not in _resident:
+            # Any stream may read it, so the copy is waited for, and it stays out of the pool, whose frees do not wait.
+            with self.xp.cuda.using_allocator(None):
+                _resident[key] = self.xp.asarray(table, blocking=True)
+            weakref.finalize(table, _resident.pop, key, None)
+        return _resident[key]
+
+    def run(
+        self,
+        entry: Function,
+        count: int,
+        args: tuple[Any, ...],
+        cost: int,
+        dtype: np.dtype = DOUBLE,
+        from_letters: bool = True,
+    ) -> None:
+        if count:
+            self._launch(entry, 0, count, args, dtype, from_letters)
+
+
+def card() -> Card:
+    """CuPy's current card. Raises `Unavailable`, naming what is missing."""
+    runtime = load_cupy().cuda.runtime
+    if runtime.driverGetVersion() == 0:
+        raise Unavailable("the NVIDIA driver is missing: CuPy is installed, but finds no driver")
+    try:
+        runtime.getDeviceCount()
+    except runtime.CUDARuntimeError as error:
+        missing = "card" if "NoDevice" in str(error) else "driver that suits this CuPy"
+        raise Unavailable(f"no NVIDIA {missing} was found ({error})") from None
+    return Card(runtime.getDevice())
+
+
+def describe() -> dict[str, Any]:
+    """The current card, its driver and power limit, and the versions of the libraries that drive it."""
+    place = card()
+    cuda = place.xp.cuda
+
+    def dotted(version: int) -> str:
+        return f"{version // 1000}.{version % 1000 // 10}"
+
+    release, watts = _ask_driver(cuda.Device(place.index).pci_bus_id)
+    return {
+        "card": cuda.runtime.getDeviceProperties(place.index)["name"].decode(),
+        "driver": f"{release} (CUDA {dotted(cuda.runtime.driverGetVersion())})",
+        "power_limit_watts": watts,
+        "versions": {"cupy": place.xp.__version__, "cuda_runtime": dotted(cuda.runtime.runtimeGetVersion())},
+    }
+
+
+def _ask_driver(bus: str) -> tuple[str, float | None]:
+    """The release and the power limit, which only nvidia-smi knows. Containers may lack it, and laptops the limit."""
+    if shutil.which("nvidia-smi") is None:
+        return "unknown release", None
+    query = ["nvidia-smi", f"--id={bus}", "--query-gpu=driver_version,power.limit", "--format=csv,noheader,nounits"]
+    answer = subprocess.run(query, capture_output=True, text=True, check=False)
+    if answer.returncode:
+        return "unknown release", None
+    release, limit = answer.stdout.strip().split(", ")
+    return release, float(limit) if limit[0].isdigit() else None
