@@ -36,7 +36,7 @@ def _log_dirichlet(log_x: np.ndarray, alpha: np.ndarray) -> np.ndarray:
 
 
 def _nodes(psi: float, pi: list[float], x0: list[float], tau: float) -> tuple[np.ndarray, np.ndarray]:
-    return Sticks.around(psi, pi, x0, tau).whole(psi * min(pi), 0.05 if len(pi) == 2 else 0.1)
+    return Sticks.around(psi, pi, x0, tau).whole(psi * min(pi), 0.05)
 
 
 def _near(x0: np.ndarray, tau: float, count: int = 8) -> np.ndarray:
