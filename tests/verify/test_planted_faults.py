@@ -44,10 +44,10 @@ def time_off_by_one_percent(right, wf, start, tau, **options):
     return right(wf, start, 1.01 * tau, **options)
 
 
-def one_lineage_too_many(right, wf, tokens, tau, *, rng, **options):
+def one_lineage_too_many(right, wf, letter, tau, *, size, rng, **options):
     pmf = np.exp(wf.lineage_logpmf(np.arange(100), tau))
-    m = rng.choice(100, len(tokens), p=pmf / pmf.sum()) + 1
-    gammas = rng.standard_gamma(wf.alpha + m[:, None] * np.eye(wf.letters)[tokens])
+    m = rng.choice(100, size, p=pmf / pmf.sum()) + 1
+    gammas = rng.standard_gamma(wf.alpha + m[:, None] * np.eye(wf.letters)[letter])
     return gammas / gammas.sum(axis=1, keepdims=True)
 
 

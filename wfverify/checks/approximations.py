@@ -151,11 +151,13 @@ def sde_distance(
     low, high = _bounds(worst)
     by_time = [Curve(label=f"{n} steps", x=taus, y=[curve.y[i] for curve in curves]) for i, n in enumerate(steps)]
     noise = high[-1] - worst.y[-1]
+    by_steps = [Curve(label=curve.label, x=curve.x, y=curve.y) for curve in curves]
+    by_steps.append(Curve(label="bound on sampling", x=[steps[0], steps[-1]], y=[noise] * 2, style="dashed"))
     figure = Figure(
         title="Distance of the SDE from the truth",
-        caption=f"It is safe where the gap is under the error that you can bear. Sampling adds up to {noise:.2g}.",
+        caption="It is safe where the gap is under the error you can bear. Under the dashed line, sampling blurs it.",
         panels=[
-            _steps_plot(curves),
+            _steps_plot(by_steps),
             Plot(x_label="τ", y_label="largest CDF gap", log_x=True, log_y=True, curves=by_time),
         ],
     )

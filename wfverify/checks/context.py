@@ -89,6 +89,9 @@ class Plan:
         return range(done, self.draws, self.task_size)
 
     def summarise_task(self, summarise: Callable[[Chunk], Summary], start: int) -> Summary:
+        # Once glibc has freed one block this large, it keeps a chunk's freed arrays for the next. Otherwise it hands
+        # their pages back each time, and faulting them in again costs half as much as all the work.
+        np.empty(2**24, np.uint8)
         starts = range(start, min(start + self.task_size, self.draws), self.chunk_size)
         return reduce(merge, (summarise(self._chunk(first)) for first in starts))
 

@@ -69,6 +69,7 @@ def digit_map(
     pi: Sequence[float],
     taus: Sequence[float] = TAUS,
     xs: Sequence[float] = XS,
+    letters: slice = slice(None),
 ) -> DigitMap:
     """Each function gets points of shape (n, C) and one time. For `logpdf` and `score` the start is letter 0."""
     points = points_at(xs, pi)
@@ -78,7 +79,7 @@ def digit_map(
         values = to_host(function(points.copy(), tau))
         if values.shape != truth.shape:
             raise ValueError(f"{quantity} has shape {values.shape} at τ = {tau:g}, and should have shape {truth.shape}")
-        return scaled_error(values, truth).reshape(len(xs), -1).max(axis=1)
+        return scaled_error(values, truth).reshape(len(xs), -1)[:, letters].max(axis=1)
 
     errors = {label: np.array(list(map(partial(row, function), taus, truths))) for label, function in functions.items()}
     return DigitMap(quantity, taus, xs, errors)

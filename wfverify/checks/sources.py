@@ -14,6 +14,7 @@ from wfverify.backends.place import locate
 from .context import Chunk
 
 Source = Callable[[Chunk], Any]
+ROW_LENGTH = 500
 
 
 @dataclass(frozen=True)
@@ -75,20 +76,24 @@ class Sampler:
         return np.random.default_rng(chunk.seed)
 
     def draw(self, chunk: Chunk, rng: np.random.Generator) -> Any:
-        from_vertex = max(self.x0) == 1
-        start = np.full(chunk.size, np.argmax(self.x0)) if from_vertex else np.asarray(self.x0)
-        tau: Any = self.tau
-        if self.mixed:
-            others = rng.integers(len(self.pi), size=chunk.size) if from_vertex else start[::-1]
-            start = np.stack([others, start], axis=int(from_vertex))
-            tau = chunk.take(np.column_stack([10 ** rng.uniform(-3, 1, chunk.size), np.full(chunk.size, tau)]))
-        options: dict[str, Any] = {"method": self.method, "steps": self.steps, "dtype": self.dtype, "log": self.log}
         wf = process(self.psi, self.pi)
-        if from_vertex:
-            points = wf.noise(chunk.take(start), tau, rng=rng, **options)
-        else:
-            points = wf.sample(chunk.take(start), tau, size=None if self.mixed else chunk.size, rng=rng, **options)
-        return points[:, 1] if self.mixed else points
+        options: dict[str, Any] = {"method": self.method, "steps": self.steps, "dtype": self.dtype, "log": self.log}
+        from_vertex = max(self.x0) == 1
+        call = wf.noise if from_vertex else wf.sample
+        start = np.asarray(np.argmax(self.x0) if from_vertex else self.x0)
+        if not self.mixed:
+            return call(chunk.take(start), self.tau, size=chunk.size, rng=rng, **options)
+
+        # Chunks take turns at a time for each element, and a time for each row of a batch.
+        length = ROW_LENGTH if chunk.seed // 2 % 2 else 1
+        rows = -(-chunk.size // length)
+        others = (
+            rng.integers(wf.letters, size=(rows, length)) if from_vertex else np.tile(start[::-1], (rows, length, 1))
+        )
+        starts = np.stack([others, np.broadcast_to(start, others.shape)], axis=1)
+        times = np.column_stack([10 ** rng.uniform(-3, 1, rows), np.full(rows, self.tau)])[..., None]
+        points = call(chunk.take(starts), chunk.take(times), rng=rng, **options)
+        return points[:, 1].reshape(-1, wf.letters)[: chunk.size]
 
 
 @dataclass(frozen=True)

@@ -47,21 +47,20 @@ def vertex_values(
         start = [np.eye(1, len(pi))[0]] if quantity in ("logpdf", "score") else []
         return getattr(wf, quantity)(context.take(x), *start, tau)
 
-    errors, figures = dict[str, float](), []
+    errors: dict[str, float] = {}
     for quantity in quantities:
-        functions = {"wfverify": partial(ours, quantity)}
-        beside = plot and quantity == "log_evidence"
-        if beside:
-            functions |= {f"80 terms, {dtype}": partial(cut_series, psi, pi, dtype) for dtype in ("float64", "float32")}
-        digits = digit_map(context, functions, quantity, psi, pi, taus, xs)
+        digits = digit_map(context, {"wfverify": partial(ours, quantity)}, quantity, psi, pi, taus, xs)
         errors |= {f"{quantity} at {place}": error for place, error in digits.by_place("wfverify").items()}
-        if beside:
-            caption = (
-                "Code that sums the alternating series loses every digit at small τ, to cancellation and to the cut. "
-                "This is its best case, with each term rounded only once, and the worst letter of each point."
-            )
-            figures.append(digits.figure(caption))
-    return judge_errors(errors, tolerance, digits=DIGITS, figures=figures)
+    outcome = judge_errors(errors, tolerance, digits=DIGITS)
+    if plot:
+        functions = {"wfverify": partial(ours, "log_evidence")}
+        functions |= {f"80 terms, {dtype}": partial(cut_series, psi, pi, dtype) for dtype in ("float64", "float32")}
+        caption = (
+            "Code that sums the alternating series loses every digit at small τ, first to cancellation and then to "
+            "the cut. This is its best case: each term is computed in float64 and rounded once."
+        )
+        outcome.figures = [digit_map(context, functions, "log_evidence", psi, pi, taus, xs, slice(1)).figure(caption)]
+    return outcome
 
 
 def interior_values(
