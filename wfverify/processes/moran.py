@@ -9,7 +9,8 @@ from numpy.typing import ArrayLike
 
 from wfverify.backends import draws
 from wfverify.backends.place import Place
-from wfverify.processes import inputs, reproduction
+from wfverify.kernels.lineages import SHORTEST_TIME
+from wfverify.processes import bridge, inputs, reproduction
 from wfverify.processes.algebra import Algebra, Array
 from wfverify.processes.jumps import JumpObservation, JumpProcess, check_pairs, jump_loss, occupied, read_counts
 from wfverify.processes.observation import Guess, generator
@@ -42,7 +43,7 @@ class Moran(JumpProcess):
         tau_min, tau_max = reproduction.time_range(self.limit)
         # The start letter is in doubt once half of the individuals have changed, each with a chance of order ψτ.
         few = 0.5 / (self.psi + 4) * 4e-3 ** (1 / np.ceil(self.copies / 2))
-        return max(min(tau_min, float(few)), reproduction.EARLIEST), tau_max
+        return max(min(tau_min, float(few)), SHORTEST_TIME), tau_max
 
     def _noise(self, place: Place, tokens: Array, tau: Array, rng: Any, dtype: Any) -> Array:
         rng = generator(rng)
@@ -50,9 +51,6 @@ class Moran(JumpProcess):
         return draws.multinomial(place, inputs.seed_key(rng), self.copies, frequencies)
 
     def _observe(self, place: Place, state: Array, tau: Array, dtype: Any) -> "MoranObservation":
-        self.check_forgets()
-        if bool((tau < reproduction.EARLIEST).any()):
-            raise ValueError(f"tau must be at least 1e-6 for the evidence; got {float(tau.min()):g}")
         counts = read_counts(place, state, tau, self.letters, self.copies)
         return MoranObservation(self, place, counts, tau, inputs.float_type(dtype))
 
@@ -65,6 +63,7 @@ class Moran(JumpProcess):
     def _evidence_at(self, place: Place, tau: Array, positions: int) -> Callable[[Array], Array]:
         """The function from counts to their evidence. It looks them up if a table is smaller than the batch."""
         xp, rows = place.xp, self.copies + 1
+        self.limit._density_times(place, tau)
         if tau.size * rows > positions:
             return lambda counts: log_count_evidence(place, self.psi, self.alpha, counts, self.copies, tau)
         table = log_count_evidence(place, self.psi, self.alpha, xp.arange(rows)[:, None], self.copies, tau[..., None])
@@ -82,7 +81,7 @@ class Moran(JumpProcess):
         replaced = -xp.expm1(-mutation - resampling)
         algebra = Algebra.at(place)
         odds = algebra.divide(xp.expm1(xp.minimum(mutation, 500)), -xp.expm1(-resampling))
-        time = xp.maximum(2 / self.psi * xp.log1p(odds), reproduction.EARLIEST)
+        time = xp.maximum(2 / self.psi * xp.log1p(odds), SHORTEST_TIME)
         fates = xp.broadcast_to(xp.stack([1 - replaced, replaced], axis=-1)[..., None, :], (*counts.shape, 2))
         survivors = draws.multinomial(place, inputs.seed_key(rng), counts, fates)[..., 0]
         frequencies = self.limit.sample(counts / self.copies, time, rng=rng)
@@ -139,7 +138,7 @@ class MoranObservation(JumpObservation):
         """
         place, xp, process = algebra.place, algebra.xp, self.process
         step = self.tau - earlier
-        counts = xp.broadcast_to(self.state, posterior.shape)
+        counts = now = xp.broadcast_to(self.state, posterior.shape)
         lost, gained = self._changes
         neutral = algebra.lift(process.alpha) + counts
         held = posterior * lost
@@ -155,4 +154,13 @@ class MoranObservation(JumpObservation):
         counts = moved[..., 0]
         for fate, weights in ((1, neutral), (2, immigrants + 1e-300)):
             counts = counts + draws.multinomial(place, inputs.seed_key(rng), algebra.total(moved[..., fate]), weights)
-        return process._drift(place, counts, (1 - slowing) * step, rng)
+        evidence_then = process._evidence_at(place, xp.where(earlier > 0, earlier, self.tau), slowing.size)
+        counts = bridge.refine(
+            algebra,
+            process._drift(place, counts, (1 - slowing) * step, rng),
+            posterior,
+            lambda: process._drift(place, now, step, rng),
+            lambda candidate: evidence_then(candidate) - self._evidence,
+            rng,
+        )
+        return bridge.end_on_letters(algebra, counts, posterior, earlier, process.copies, rng)

@@ -15,7 +15,6 @@ from wfverify.processes.protocol import PRIOR_GAP
 if TYPE_CHECKING:
     from wfverify.processes.simplex import SimplexDiffusion
 
-EARLIEST = 1e-6
 Grid = tuple[np.ndarray, Callable[[np.ndarray], np.ndarray]]
 """Log masses of the stationary law on some nodes, and the function from lineage counts m, shape (k, 1), to the log
 ratio of the law given m to that stationary law at each node."""

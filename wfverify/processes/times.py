@@ -1,8 +1,8 @@
 """Where in time to evaluate the loss: a density on [τ_min, τ_max] that follows the loss's size."""
 
 from dataclasses import dataclass
-from functools import lru_cache
 from typing import TYPE_CHECKING, Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -40,6 +40,9 @@ class TimeLaw:
         return tau, tau * (np.diff(logs) / self.masses)[cell]
 
 
+_fitted: WeakKeyDictionary["Process", dict[tuple[float, float], TimeLaw]] = WeakKeyDictionary()
+
+
 def read_end(tau: float, name: str) -> float:
     if np.ndim(tau) or not 0 < float(tau) < np.inf:
         raise ValueError(f"{name} must be one positive, finite number; got {tau}")
@@ -52,10 +55,12 @@ def time_law(process: "Process", tau_min: float | None = None, tau_max: float | 
     tau_max = process.time_range[1] if tau_max is None else read_end(tau_max, "tau_max")
     if tau_min >= tau_max:
         raise ValueError(f"tau_min must be below tau_max; got {tau_min:g} and {tau_max:g}")
-    return _fit(process, tau_min, tau_max)
+    known = _fitted.setdefault(process, {})
+    if (tau_min, tau_max) not in known:
+        known[tau_min, tau_max] = _fit(process, tau_min, tau_max)
+    return known[tau_min, tau_max]
 
 
-@lru_cache(maxsize=32)
 def _fit(process: "Process", tau_min: float, tau_max: float) -> TimeLaw:
     """Follow the root mean square of a flat predictor's loss, which minimises that predictor's variance.
 

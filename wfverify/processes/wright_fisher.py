@@ -6,14 +6,15 @@ from typing import Any
 import numpy as np
 
 from wfverify.backends.place import Place
-from wfverify.processes import reproduction
+from wfverify.kernels.lineages import SHORTEST_TIME
+from wfverify.processes import bridge, reproduction
 from wfverify.processes.algebra import Algebra, Array
 from wfverify.processes.observation import Guess, Observation, precision
 from wfverify.processes.protocol import Process
 from wfverify.processes.simplex import SimplexDiffusion
 
 
-class WrightFisher(SimplexDiffusion, Process):  # type: ignore[misc]
+class WrightFisher(SimplexDiffusion, Process):  # type: ignore[override]
     """The Wright–Fisher diffusion with mutation rate `psi` towards the frequencies `pi`.
 
     It has the samplers, evidence and density of `SimplexDiffusion`, and the loss and reverse step of a `Process`.
@@ -58,10 +59,10 @@ class SimplexObservation(Observation):
 
     def _step_back(self, algebra: Algebra, posterior: Array, earlier: Array, rng: np.random.Generator) -> Array:
         """The reverse drift is the forward one plus `pull - sum(pull) x`. Follow that, then take a forward draw."""
-        xp, x = algebra.xp, self.state.astype(np.float64)
-        step = self.tau - earlier
-        if bool(((step > 0) & (step < reproduction.EARLIEST)).any()):
+        xp, process, step = algebra.xp, self.process, self.tau - earlier
+        if bool(((step > 0) & (step < SHORTEST_TIME)).any()):
             raise ValueError("a reverse step on the simplex must be 0 or at least 1e-6 long: take fewer steps")
+        x = xp.broadcast_to(self.state, posterior.shape).astype(np.float64)
         pull = posterior * self.lineages
         # Guidance can make a pull negative. Adding a multiple of x mends that and leaves the drift as it is.
         pull = xp.maximum(pull + xp.maximum(algebra.largest(algebra.divide(-pull, x)), 0)[..., None] * x, 0)
@@ -69,4 +70,12 @@ class SimplexObservation(Observation):
         share = -xp.expm1(-strength * step[..., None])
         moved = (1 - share) * x + share * algebra.divide(pull, strength)
         moved /= algebra.total(moved)[..., None]
-        return self.process.sample(moved, step, rng=rng, dtype=precision(None, self.state))
+
+        def forward(start: Array = x) -> Array:
+            return process.sample(start, step, rng=rng)
+
+        then = xp.where(earlier > 0, earlier, self.tau)
+        state = bridge.refine(
+            algebra, forward(moved), posterior, forward, lambda y: process.log_evidence(y, then) - self._evidence, rng
+        )
+        return bridge.end_on_letters(algebra, state, posterior, earlier, 1, rng).astype(precision(None, self.state))

@@ -1,0 +1,146 @@
+from itertools import product
+
+import numpy as np
+import pytest
+import torch
+from scipy.stats import binom, t
+
+from wfverify import (
+    Discrete,
+    Gaussian,
+    MarkovChain,
+    Moran,
+    MutationOnly,
+    WrightFisher,
+    compare_predictors,
+    generate,
+    negative_elbo,
+    rates,
+)
+
+PI = [0.5, 0.3, 0.2]
+SOURCE = MarkovChain([[0.8, 0.15, 0.05], [0.1, 0.7, 0.2], [0.3, 0.1, 0.6]])
+TOKENS = SOURCE.sample((40, 12), rng=0)
+UNIFORM = Discrete(rates.uniform(3))
+
+
+@pytest.mark.parametrize(
+    "process",
+    [UNIFORM, Discrete(rates.absorbing(3)), Gaussian.limit_of(rates.uniform(3)), WrightFisher(4.0, PI)],
+    ids=repr,
+)
+def test_the_standard_error_covers_the_truth_as_often_as_it_says(process):
+    tokens, seeds = TOKENS[:8], 150
+    truth = SOURCE.negative_log_likelihood(tokens)
+    estimates = [negative_elbo(process, SOURCE.predict, tokens, rng=seed, passes=32) for seed in range(seeds)]
+    scores = np.array([(estimate.mean - truth) / estimate.stderr for estimate in estimates])
+    assert np.sum(np.abs(scores) > t.ppf(0.975, 31)) <= binom.ppf(0.9999, seeds, 0.05)
+    assert 0.8 < scores.std() < 1.3
+    assert abs(scores.mean()) < 0.35
+
+
+@pytest.mark.parametrize(
+    "process",
+    [
+        WrightFisher(0.01, PI),
+        WrightFisher(2000.0, PI),
+        Moran(4.0, PI, 10**6),
+        MutationOnly(rates.uniform(3), 10**9),
+        Discrete(1e7 * rates.towards([0.998, 0.001, 0.001])),
+        Gaussian(1e3 + np.array([[0.0], [0.01], [5.0]])),
+    ],
+    ids=repr,
+)
+def test_extreme_processes_choose_ranges_that_give_the_likelihood(process):
+    estimate = negative_elbo(process, SOURCE.predict, TOKENS, rng=0)
+    assert estimate.stderr < 0.05
+    assert abs(estimate.mean - SOURCE.negative_log_likelihood(TOKENS)) < 4.5 * estimate.stderr
+
+
+def test_a_short_range_keeps_both_end_terms():
+    estimate = negative_elbo(UNIFORM, lambda features: 0 * features, TOKENS, rng=0, tau_min=0.3, tau_max=0.8)
+    assert min(estimate.reconstruction, estimate.diffusion, estimate.prior) > 0.1
+    assert abs(estimate.mean - np.log(3)) < 4.5 * estimate.stderr < 0.06
+
+
+def test_masked_positions_carry_no_evidence_and_no_loss():
+    mask = np.random.default_rng(0).random(TOKENS.shape) < 0.5
+    padded = np.where(mask, TOKENS, 255).astype(np.uint8)
+    estimate = negative_elbo(WrightFisher(4.0, PI), SOURCE.predict, padded, mask=mask, rng=0, batch=7, passes=100)
+    assert abs(estimate.mean - SOURCE.negative_log_likelihood(padded, mask)) < 4.5 * estimate.stderr < 0.1
+
+
+def test_shared_noise_measures_a_small_gap_precisely():
+    result = compare_predictors(UNIFORM, lambda features: 0.9 * SOURCE.predict(features), SOURCE.predict, TOKENS, rng=0)
+    assert result.gap.mean == pytest.approx(result.first.mean - result.second.mean)
+    assert result.gap.stderr < result.first.stderr / 8
+    assert result.second == negative_elbo(UNIFORM, SOURCE.predict, TOKENS, rng=0)
+
+
+def test_a_torch_network_is_a_predictor():
+    network, tokens = torch.nn.Linear(3, 3), torch.tensor(TOKENS)
+    torch.nn.init.zeros_(network.weight), torch.nn.init.zeros_(network.bias)
+    estimate = negative_elbo(Gaussian(np.eye(3)), network, tokens, rng=0)
+    assert abs(estimate.mean - np.log(3)) < 4.5 * estimate.stderr
+    assert generate(UNIFORM, network, (2, 5), steps=3, like=tokens).shape == (2, 5)
+
+
+@pytest.mark.parametrize(
+    "process",
+    [
+        WrightFisher(0.0, PI),
+        WrightFisher(4.0, [0.5, 0.5, 0.0]),
+        Moran(0.0, PI, 5),
+        Discrete([[-1, 1, 0], [1, -1, 0], [0, 0, 0]]),
+        MutationOnly(np.zeros((3, 3)), 5),
+    ],
+    ids=repr,
+)
+def test_a_process_that_never_forgets_is_refused(process):
+    with pytest.raises(ValueError, match="never forgets its start"):
+        negative_elbo(process, SOURCE.predict, TOKENS, tau_min=0.1, tau_max=1.0)
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"tokens": TOKENS[0]}, r"shape \(sequences, length\)"),
+        ({"tokens": TOKENS[:0]}, "no letter"),
+        ({"tokens": TOKENS + 1}, "tokens must be letters"),
+        ({"mask": TOKENS}, "mask must be boolean"),
+        ({"passes": 1}, "passes must be"),
+        ({"predictor": lambda features: features[..., :2]}, "predictor must return"),
+        ({"predictor": lambda features: features * np.nan}, "NaN"),
+    ],
+)
+def test_bad_arguments(changes, message):
+    with pytest.raises(ValueError, match=message):
+        negative_elbo(UNIFORM, **{"predictor": SOURCE.predict, "tokens": TOKENS, **changes})
+
+
+def test_forward_backward_against_enumeration():
+    source = MarkovChain(SOURCE.transition, initial=[0.1, 0.1, 0.8])
+    features = np.random.default_rng(0).dirichlet(np.ones(3), size=(1, 4))
+    truth = np.zeros((4, 3))
+    for letters in map(np.array, product(range(3), repeat=4)):
+        chance = source.initial[letters[0]] * source.transition[letters[:-1], letters[1:]].prod()
+        assert source.negative_log_likelihood(letters[None]) == pytest.approx(-np.log(chance) / 4)
+        evidence = features[0, np.arange(4), letters]
+        truth[np.arange(4), letters] += chance * evidence.prod() / evidence
+    found = np.exp(source.predict(features)[0])
+    np.testing.assert_allclose(found / found.sum(axis=1, keepdims=True), truth / truth.sum(axis=1, keepdims=True))
+
+
+def test_exact_guidance_generates_the_conditional_law():
+    """One letter, and a class whose chance depends on it: the classifier is a ratio of sums over the evidence."""
+    prior, class_given_letter = np.array(PI), np.array([0.05, 0.3, 0.9])
+
+    def guide(evidence):
+        plain = prior * np.exp(evidence - evidence.max(axis=-1, keepdims=True))
+        tilted = plain * class_given_letter
+        return tilted / tilted.sum(axis=-1, keepdims=True) - plain / plain.sum(axis=-1, keepdims=True)
+
+    process = WrightFisher(4.0, PI)
+    tokens = generate(process, lambda features: np.log(prior) + 0 * features, (100, 100), steps=60, rng=0, guide=guide)
+    truth = prior * class_given_letter / (prior @ class_given_letter)
+    np.testing.assert_allclose(np.bincount(tokens.ravel()) / tokens.size, truth, atol=0.03)

@@ -1,0 +1,127 @@
+"""Each process's law as weights on nodes, by a route that shares nothing with its sampler, evidence or loss."""
+
+from dataclasses import dataclass
+from functools import singledispatch
+from itertools import combinations, permutations, product
+from math import comb
+from typing import Any
+
+import numpy as np
+from scipy.linalg import expm
+from scipy.special import expit, gammaln, softmax, xlogy
+
+from wfverify import Discrete, Gaussian, Moran, MutationOnly, WrightFisher
+
+MOST_STATES = 2000
+
+
+@dataclass(frozen=True)
+class Law:
+    states: np.ndarray
+    chances: np.ndarray
+    """Shape (letters, states): the weight of each state, for each start letter."""
+    prior: np.ndarray
+    """The prior's weight on the same states."""
+
+
+@singledispatch
+def law_of(process: Any, tau: float) -> Law:
+    raise NotImplementedError(f"no quadrature for {process}")
+
+
+@law_of.register
+def _discrete(process: Discrete, tau: float) -> Law:
+    return Law(np.arange(process.states), *_one_copy(process, tau))
+
+
+@law_of.register
+def _mutation_only(process: MutationOnly, tau: float) -> Law:
+    rows, prior = _one_copy(process, tau)
+    copies, width = process.copies, process.states
+    if comb(copies + width - 1, width - 1) <= MOST_STATES:
+        counts, cell = compositions(copies, width), 1
+    else:
+        # For a smooth summand, every few lattice points give the same sum as all of them.
+        _refuse_unless(width <= 3, process)
+        spread = np.sqrt(copies * rows * (1 - rows))
+        strides = np.maximum(spread.min() // 4, 1).repeat(width - 1)
+        low, high = (copies * rows - 9 * spread - 9).min(axis=0), (copies * rows + 9 * spread + 9).max(axis=0)
+        axes = map(np.arange, np.maximum(np.floor(low), 0), np.minimum(high, copies + 1), strides)
+        free = np.array([*product(*axes)], dtype=np.int64)
+        counts, cell = np.c_[free, copies - free.sum(axis=1)][free.sum(axis=1) <= copies], strides.prod()
+    log_ways = gammaln(copies + 1) - gammaln(counts + 1).sum(axis=1)
+    chances = cell * np.exp(log_ways + xlogy(counts, np.vstack([rows, prior])[:, None]).sum(axis=-1))
+    return Law(counts, chances[:-1], chances[-1])
+
+
+@law_of.register
+def _moran(process: Moran, tau: float) -> Law:
+    """From the jump rates alone, with no lineages."""
+    copies, alpha = process.copies, process.alpha
+    _refuse_unless(comb(copies + len(alpha) - 1, copies) <= MOST_STATES, process)
+    counts, unit = compositions(copies, len(alpha)), np.eye(len(alpha), dtype=np.int64)
+    number = {tuple(state): index for index, state in enumerate(counts)}
+    generator = np.zeros((len(counts), len(counts)))
+    for index, state in enumerate(counts):
+        for old, new in permutations(range(len(alpha)), 2):
+            if state[old]:
+                rate = state[old] * (state[new] + alpha[new]) / 2
+                generator[index, number[tuple(state - unit[old] + unit[new])]] = rate
+    generator -= np.diag(generator.sum(axis=1))
+    prior = softmax(np.sum(gammaln(alpha + counts) - gammaln(counts + 1), axis=1))
+    return Law(counts, expm(tau * generator)[[number[tuple(copies * row)] for row in unit]], prior)
+
+
+@law_of.register
+def _gaussian(process: Gaussian, tau: float) -> Law:
+    """The trapezoid rule, on the points of one lattice that lie near some letter."""
+    dimensions = process.dimensions
+    _refuse_unless(dimensions <= 2, process)
+    means, spread = np.exp(-tau) * process.embedding, np.sqrt(-np.expm1(-2 * tau))
+    step = spread / 5
+    window = np.array([*product(range(-40, 41), repeat=dimensions)])
+    x = step * np.unique((np.round(means / step)[:, None] + window).reshape(-1, dimensions), axis=0)
+
+    def weights(mean: np.ndarray, scale: float) -> np.ndarray:
+        return (
+            np.exp(-np.sum((x - mean) ** 2, axis=-1) / (2 * scale**2))
+            * (step / scale / np.sqrt(2 * np.pi)) ** dimensions
+        )
+
+    return Law(x, weights(means[:, None], spread), weights(np.zeros(dimensions), 1))
+
+
+@law_of.register
+def _simplex(process: WrightFisher, tau: float) -> Law:
+    """The mixture of Dirichlet densities, with the trapezoid rule on sticks that crowd towards both ends."""
+    alpha, psi = process.alpha, process.psi
+    _refuse_unless(len(alpha) <= 3 and alpha.min() >= 0.25 and psi <= 20 and tau >= 0.01, process)
+    step = 0.03 if len(alpha) == 2 else 0.06
+    nodes = np.arange(-1, 1, step / np.arcsinh(12 / alpha.min())) * np.arcsinh(12 / alpha.min())
+    logits = 2 * np.sinh(np.array([*product(nodes, repeat=len(alpha) - 1)]))
+    left = np.cumprod(np.c_[np.ones(len(logits)), expit(-logits)], axis=1)
+    x = left * np.c_[expit(logits), np.ones(len(logits))]
+    # In the sticks' logits, the Dirichlet density is the product of x to the power α, with no -1.
+    log_prior = gammaln(psi) - gammaln(alpha).sum() + np.log(x) @ alpha
+    prior = np.exp(log_prior) * np.prod(step * np.hypot(2, logits), axis=1)
+    m = np.arange(int(2 / tau + 10 / np.sqrt(tau)) + 10)[:, None]
+    log_terms = process.lineage_logpmf(m, tau) + gammaln(psi + m) - gammaln(psi) - gammaln(alpha + m) + gammaln(alpha)
+    return Law(x, prior * np.polynomial.polynomial.polyval(x, np.exp(log_terms), tensor=False).T, prior)
+
+
+def compositions(total: int, parts: int) -> np.ndarray:
+    """Every way to share `total` among `parts`."""
+    bars = np.array([*combinations(range(total + parts - 1), parts - 1)])
+    return np.diff(bars, prepend=-1, append=total + parts - 1) - 1
+
+
+def _one_copy(process: Discrete | MutationOnly, tau: float) -> tuple[np.ndarray, np.ndarray]:
+    rows = np.maximum(expm(tau * process.rate_matrix)[: process.letters], 0)
+    if process.states > process.letters:
+        return rows, rows.mean(axis=0)
+    return rows, np.maximum(expm(1e3 * process.time_range[1] * process.rate_matrix)[0], 0)
+
+
+def _refuse_unless(small: bool, process: Any) -> None:
+    if not small:
+        raise ValueError(f"{process} is beyond quadrature: use fewer letters, copies or dimensions, or milder rates")

@@ -1,0 +1,194 @@
+"""Claim 6: two processes that resemble members of the family, and are not."""
+
+from itertools import pairwise
+from typing import Annotated, Literal
+
+import numpy as np
+from pydantic import Field
+from scipy.special import betaln, eval_jacobi, gammaln, ndtr, xlogy
+
+from wfverify import Discrete, Gaussian, WrightFisher, rates
+from wfverify.checks import bounds
+from wfverify.checks.context import Context, to_host
+from wfverify.checks.limits.cases import decay_rate, standard_errors
+from wfverify.checks.limits.faults import judged
+from wfverify.checks.parameters import Draws, Point, Positive, Psi
+from wfverify.processes.protocol import Process
+from wfverify.results import Curve, Figure, Heatmap, Outcome, Plot
+
+INTERVALS = 256
+SAME, DIFFERENT = 1e-9, 0.02
+
+
+def argmax_differs(
+    context: Context,
+    *,
+    letters: Annotated[int, Field(ge=2, le=64)] = 4,
+    draws: Annotated[Draws, Field(ge=100, le=10**6)] = 8000,
+    fault: Literal["no change of time"] | None = None,
+) -> Outcome:
+    """The argmax of a Gaussian diffusion has the marginals of uniform discrete diffusion, but not its paths."""
+    times = np.linspace(0.05, 1.0, INTERVALS + 1)
+    nodes, weights = np.polynomial.hermite_e.hermegauss(80)
+    lead = 1 / np.sqrt(np.expm1(2 * times))
+    right = ndtr(nodes + lead[:, None]) ** (letters - 1) @ weights / weights.sum()
+    matched = times if fault else -np.log((letters * right - 1) / (letters - 1))
+    paths = {
+        "argmax of the Gaussian": _paths(context, Gaussian(np.eye(letters)), times, draws),
+        "Discrete": _paths(context, Discrete(rates.uniform(letters)), matched, draws),
+    }
+
+    shown = slice(None, None, INTERVALS // 16)
+    law = np.c_[right, np.tile((1 - right[:, None]) / (letters - 1), letters - 1)][shown]
+    counts = np.array([(path[shown, :, None] == np.arange(letters)).sum(axis=1) for path in paths.values()])
+    same_marginals = bounds.binomial_p_value(counts, draws, law, law).min() * counts.size > context.false_alarm / 2
+
+    grids = [INTERVALS // stride for stride in (64, 16, 4, 1)]
+    jumps = [
+        np.array([(np.diff(path[:: INTERVALS // n], axis=0) != 0).sum(axis=0) for n in grids])
+        for path in paths.values()
+    ]
+    means = [each.mean(axis=1) for each in jumps]
+    growth = -decay_rate(grids, means[0])
+    # Over any grid, Discrete changes no more often than it jumps, and its number of jumps is Poisson.
+    most = (matched[-1] - matched[0]) * (1 - 1 / letters)
+    width = standard_errors(context.false_alarm / 4, draws - 1) / np.sqrt(draws)
+    finite = means[1][-1] <= most + width * np.sqrt(most)
+    unbounded = abs(growth - 0.5) <= 0.05 + width * np.sum((jumps[0].std(axis=1) / means[0])[-2:]) / np.log(4)
+
+    marginals = [
+        Curve(label=name, x=[*times[shown]], y=[*(each[:, 0] / draws)], style="points")
+        for name, each in zip(paths, counts, strict=True)
+    ]
+    changes = [Curve(label=name, x=[*grids], y=[*each]) for name, each in zip(paths, means, strict=True)]
+    figure = Figure(
+        title="The argmax of a Gaussian is not discrete diffusion",
+        caption="After a change of time the marginals match. But the finer the grid, the more the argmax jumps.",
+        panels=[
+            Plot(
+                x_label="the Gaussian's τ",
+                y_label="chance of the start letter",
+                curves=[Curve(label="exact", x=[*times[shown]], y=[*right[shown]]), *marginals],
+            ),
+            Plot(
+                x_label="intervals in the grid",
+                y_label="changes seen in a path",
+                log_x=True,
+                log_y=True,
+                curves=changes,
+            ),
+        ],
+    )
+    outcome = Outcome(
+        passed=bool(same_marginals and finite and unbounded and means[0][-1] > 2 * most),
+        summary=(
+            f"marginals {'match' if same_marginals else 'differ'}; on {INTERVALS} intervals the argmax changes "
+            f"{means[0][-1]:.1f} times, growing as their number to the power {growth:.2f}, "
+            f"and Discrete {means[1][-1]:.2f} times"
+        ),
+        would_catch=f"a marginal off by {width / 2:.3f}",
+        draws=2 * draws,
+        figures=[figure],
+    )
+    return judged(outcome, fault)
+
+
+def _paths(context: Context, process: Process, times: np.ndarray, draws: int) -> np.ndarray:
+    """Letters along exact paths from letter 0, shape (times, draws). Told the letter, a reverse step is the bridge."""
+    certain = context.take(np.r_[0, np.full(process.letters - 1, -np.inf)])
+    states = [process.noise(context.take(np.zeros(draws, np.int64)), times[-1], rng=context.rng)]
+    for tau, earlier in pairwise(times[::-1]):
+        states.append(process.reverse_step(certain, states[-1], tau, earlier, rng=context.rng))
+    return np.array([to_host(state.argmax(axis=-1) if state.ndim > 1 else state) for state in states[::-1]])
+
+
+def stick_breaking_differs(
+    context: Context,
+    *,
+    psi: Psi,
+    pi: Annotated[Point, Field(min_length=3, max_length=3)],
+    x0: Annotated[Point, Field(min_length=3, max_length=3)],
+    tau: Annotated[Positive, Field(ge=0.1)],
+    fault: Literal["clock off by 1%"] | None = None,
+) -> Outcome:
+    """Stick-breaking diffusion is the Wright–Fisher diffusion for two letters, and not for three."""
+    three, two = WrightFisher(psi, pi), WrightFisher(psi, [pi[0], 1 - pi[0]])
+    alpha, clock = three.alpha, tau * (1.01 if fault else 1)
+    nodes, weights = np.polynomial.legendre.leggauss(96)
+    v, weights = (nodes + 1) / 2, weights / 2
+
+    def first_stick(v: np.ndarray) -> np.ndarray:
+        return _jacobi_density(v, x0[0], alpha[0], psi - alpha[0], clock)
+
+    def sticks(x: np.ndarray, speed: float = 1) -> np.ndarray:
+        left = 1 - x[..., 0]
+        second = _jacobi_density(x[..., 1] / left, x0[1] / (1 - x0[0]), alpha[1], alpha[2], speed * clock)
+        return first_stick(x[..., 0]) * second / left
+
+    def density(process: WrightFisher, x: np.ndarray, start: list[float]) -> np.ndarray:
+        return np.exp(to_host(process.logpdf(context.take(x), start, tau)))
+
+    on_line = density(two, np.c_[v, 1 - v], [x0[0], 1 - x0[0]])
+    line_distance = float(weights @ np.abs(on_line - first_stick(v)) / 2)
+    x = np.stack(np.broadcast_arrays(v[:, None], np.outer(1 - v, v), np.outer(1 - v, 1 - v)), axis=-1)
+    areas, ours = np.outer(weights * (1 - v), weights), density(three, x, x0)
+    distances = {speed: np.sum(areas * np.abs(ours - sticks(x, speed))) / 2 for speed in 2 ** (np.arange(-4, 13) / 4)}
+    best = min(distances, key=distances.__getitem__)
+
+    centres = (np.arange(48) + 0.5) / 48
+    first, second = np.meshgrid(centres, centres)
+    inside = first + second < 0.995
+    points = np.c_[first[inside], second[inside], 1 - first[inside] - second[inside]]
+    maps = np.full((2, *inside.shape), np.nan)
+    maps[:, inside] = density(three, points, x0), sticks(points)
+    triangles = [
+        Heatmap(
+            title=title,
+            x=[*centres],
+            y=[*centres],
+            values=values.tolist(),
+            value_label="density",
+            value_range=(0, np.nanmax(maps)),
+            triangle=True,
+        )
+        for title, values in zip(("Wright–Fisher, C = 3", "stick-breaking, C = 3"), maps, strict=True)
+    ]
+    line = Plot(
+        title="C = 2",
+        x_label="first letter's frequency",
+        y_label="density",
+        curves=[
+            Curve(label="Wright–Fisher", x=[*v], y=[*on_line]),
+            Curve(label="stick-breaking", x=[*v], y=[*first_stick(v)], style="dashed"),
+        ],
+    )
+    summary = (
+        f"total variation {line_distance:.1e} at C = 2 and {distances[1]:.3f} at C = 3 "
+        f"({distances[best]:.3f} with the second stick at its best speed, {best:.2g})"
+    )
+    outcome = Outcome(
+        passed=bool(line_distance <= SAME and distances[best] >= DIFFERENT and abs(np.sum(areas * ours) - 1) < 1e-3),
+        summary=summary,
+        error=line_distance,
+        tolerance=SAME,
+        deterministic=True,
+        would_catch="a total variation of 1e-9 at C = 2",
+        figures=[
+            Figure(
+                title="Stick-breaking is not Wright–Fisher",
+                caption=f"Transition densities from {x0} at τ = {tau:g}, with the same stationary law: {summary}.",
+                panels=[line, *triangles],
+            )
+        ],
+    )
+    return judged(outcome, fault)
+
+
+def _jacobi_density(v: np.ndarray, start: float, a: float, b: float, tau: float) -> np.ndarray:
+    """One stick's transition density, by its expansion in Jacobi polynomials."""
+    total = np.ones_like(v)
+    for n in range(1, int(np.sqrt(90 / tau)) + 2):
+        log_norm = gammaln(n + a) + gammaln(n + b) - gammaln(n + 1) - gammaln(n + a + b - 1) - betaln(a, b)
+        weight = (2 * n + a + b - 1) * np.exp(-n * (n + a + b - 1) * tau / 2 - log_norm)
+        total += weight * eval_jacobi(n, b - 1, a - 1, 2 * start - 1) * eval_jacobi(n, b - 1, a - 1, 2 * v - 1)
+    return total * np.exp(xlogy(a - 1, v) + xlogy(b - 1, 1 - v) - betaln(a, b))

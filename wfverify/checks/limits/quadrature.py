@@ -1,0 +1,57 @@
+"""The library's ELBO terms for every short sequence, averaged over the noise by quadrature."""
+
+from dataclasses import dataclass
+from itertools import pairwise, product
+
+import numpy as np
+
+from wfverify.checks.context import Context, to_host
+from wfverify.checks.limits.faults import ProcessFault, plant
+from wfverify.checks.limits.laws import law_of
+from wfverify.elbo import Predictor
+from wfverify.processes.protocol import Process
+
+NEGLIGIBLE = 1e-15
+NODES = 8
+"""Gauss–Legendre nodes for each factor e in time."""
+
+
+@dataclass(frozen=True)
+class Quadrature:
+    """Every result has one value for each row of `sequences`, in nats a letter."""
+
+    context: Context
+    process: Process
+    predictor: Predictor
+    length: int = 1
+    fault: ProcessFault | None = None
+
+    @property
+    def sequences(self) -> np.ndarray:
+        return np.array([*product(range(self.process.letters), repeat=self.length)])
+
+    def expected(self, term: str, tau: float) -> np.ndarray:
+        """The mean of `Observation.loss_rate` or `Observation.reconstruction`."""
+        law, sequences = law_of(self.process, tau), self.sequences
+        paths = np.indices((len(law.states),) * self.length).reshape(self.length, -1).T
+        chances = law.chances[sequences[:, None], paths].prod(axis=-1)
+        sequence, path = np.nonzero(chances > NEGLIGIBLE)
+        seen = plant(self.process, self.fault).observe(self.context.take(law.states[paths[path]]), tau)
+        values = getattr(seen, term)(self.predictor(seen.features()), self.context.take(sequences[sequence]))
+        return np.bincount(sequence, chances[sequence, path] * to_host(values).mean(axis=1), len(sequences))
+
+    def integral(self, start: float, end: float) -> np.ndarray:
+        nodes, weights = np.polynomial.legendre.leggauss(NODES)
+        edges = np.linspace(np.log(start), np.log(end), int(np.log(end / start)) + 2)
+        total = np.zeros(len(self.sequences))
+        for low, high in pairwise(edges):
+            for tau, weight in zip(np.exp(low + (high - low) * (nodes + 1) / 2), weights, strict=True):
+                total += weight * (high - low) / 2 * tau * self.expected("loss_rate", float(tau))
+        return total
+
+    def negative_elbos(self, tau_mins: list[float], tau_max: float) -> tuple[np.ndarray, np.ndarray]:
+        """For each τ_min, in falling order: the whole bound, and its reconstruction term."""
+        prior = plant(self.process, self.fault).prior_kl(self.sequences, tau_max).mean(axis=1)
+        integrals = np.cumsum([self.integral(start, end) for end, start in pairwise([tau_max, *tau_mins])], axis=0)
+        reconstruction = np.array([self.expected("reconstruction", tau) for tau in tau_mins])
+        return reconstruction + integrals + prior, reconstruction
