@@ -3,12 +3,14 @@
 import contextlib
 import sys
 import types
+from pathlib import Path
 
+import cupy
 import numpy as np
 import pytest
 import torch
-from cupy._core.core import assemble_cupy_compiler_options
-from cupy.cuda.compiler import compile_using_nvrtc
+from cuda.pathfinder import find_nvidia_header_directory
+from cupy.cuda.compiler import _NVRTCProgram
 from support import hosted_arrays, hosted_kernels
 
 from wfverify import WrightFisher
@@ -16,6 +18,12 @@ from wfverify.backends import cpu, cpu_loops, draws, gpu, gpu_launch, gpu_loops
 from wfverify.kernels import entries, evidence
 from wfverify.tables import panels
 
+HEADERS = "".join(
+    f"#include <cupy/{name}>\n" for name in ("complex.cuh", "carray.cuh", "atomics.cuh", "math_constants.h")
+)
+INCLUDE = Path(cupy.__file__).parent / "_core/include"
+FOLDERS = (*INCLUDE.glob("cupy/_cccl/*/"), INCLUDE, find_nvidia_header_directory("cudart"))
+AS_CUPY_COMPILES = ("-ftz=true", "--device-as-default-execution-space", *(f"-I{folder}" for folder in FOLDERS))
 WF = WrightFisher(4, [0.25] * 4)
 
 
@@ -48,9 +56,8 @@ def test_nvrtc_compiles_every_kernel(hosted_gpu, monkeypatch, architecture, dtyp
         # One architecture gets CuPy's type for arrays over 2 GiB.
         kinds = tuple(hosted_kernels.argument_type(value, small=architecture == "80") for value in args)
         generated = hosted_kernels.transpile(kernel, kinds)
-        source = '#include "cupy/carray.cuh"\n#include "cupy/atomics.cuh"\n' + generated.code
-        options = assemble_cupy_compiler_options((*generated.options, "-ftz=true"))
-        binary, _ = compile_using_nvrtc(source, options, arch=architecture)
+        options = (*generated.options, *AS_CUPY_COMPILES, f"-arch=sm_{architecture}")
+        binary, _ = _NVRTCProgram(HEADERS + generated.code, method="cubin").compile(options)
         assert generated.func_name.encode() in binary
 
 
@@ -105,7 +112,9 @@ def test_elements_past_two_to_the_32_are_indexed_correctly(hosted_gpu, monkeypat
         lambda self, entry, stop, args, cost, *kind: self._launch(entry, stop - tail, stop, args, *kind),
     )
     monkeypatch.setattr(
-        np, "empty", lambda shape, *args, make=np.empty: out if shape == out.shape else make(shape, *args)
+        np,
+        "empty",
+        lambda shape, *args, make=np.empty, **options: out if shape == out.shape else make(shape, *args, **options),
     )
     for tokens in (np.array([[0], [1]]), hosted_gpu.take([[0], [1]])):
         out[1, -tail:] = 0
