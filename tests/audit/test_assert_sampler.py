@@ -58,6 +58,7 @@ def test_a_right_sampler_passes_a_sweep():
         sampler(RARE, dtype=np.float32),
         sampler(RARE, dtype=np.float32, then=lambda points: points.astype(float)),
         sampler(RARE, dtype=np.float32, then=lambda points: points.round(6)),
+        sampler(RARE, dtype=np.float32, then=lambda points: points.astype(str).astype(float)),
         sampler(RARE, then=lambda points: points.astype(np.float16)),
         sampler(RARE, then=lambda points: points.round(4).tolist()),
     ],

@@ -43,9 +43,9 @@ def find_rounding(sample: np.ndarray) -> Rounding:
     if significant and significant <= np.finfo(dtype).precision:
         description = f"{significant} digits"
 
-    if dtype == np.float64 and (abs(values.astype(np.float32) - values) <= relative * values + absolute + slack).all():
+    if dtype == np.float64 and _was_float32(values, slack + relative * values + absolute):
         own = Precision.of(np.float32)
-        description = "float32" if description == "float64" else description
+        description = "float32" if not significant or significant > 7 else description
     precision = Precision(own.relative + relative, own.absolute + absolute)
     return Rounding(precision, description, only_letter)
 
@@ -56,6 +56,12 @@ def _fewest_digits(values: np.ndarray, slack: np.ndarray, unit: Callable[[int], 
         if (abs(np.round(values / unit(digits)) * unit(digits) - values) <= slack).all():
             return digits
     return None
+
+
+def _was_float32(values: np.ndarray, slack: np.ndarray) -> bool:
+    """Widened, printed to a set number of digits, or printed with the fewest that tell one float32 from the next."""
+    single = values.astype(np.float32)
+    return bool((abs(single - values) <= slack).all() or (single.astype(str).astype(np.float64) == values).all())
 
 
 def _only_letter(sample: np.ndarray) -> int | None:

@@ -128,7 +128,7 @@ def _judge(function: Callable[..., Any], trial: _Trial, tolerance: float | None)
         if error > tolerance:
             failing = dict(zip(trial.places, (errors.max(axis=1) > tolerance).tolist(), strict=True))
             summary = (
-                f"It {failing_ranges(trial.place_name, failing)}. At {trial.places[row]:g}, entry {column} is "
+                f"It {failing_ranges(trial.place_name, failing)}. At {trial.places[int(row)]:g}, entry {column} is "
                 f"{values[row, column]:.8g} and should be {truth[row, column]:.8g}{_factor(values, truth)}"
             )
     outcome = Outcome(

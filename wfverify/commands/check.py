@@ -54,12 +54,12 @@ def check(
     """Check your own draws, sampler, evidence, score or loss, and say what is wrong."""
     options: dict[str, Any] = {
         "kind": None if kind == "sampler" else kind,
-        "x0": _point("x0", x0, copies),
-        "tau": _numbers("tau", tau),
+        "x0": read_point("x0", x0, copies),
+        "tau": read_numbers("tau", tau),
         "psi": psi,
-        "pi": _point("pi", pi, None),
+        "pi": read_point("pi", pi, None),
         "copies": copies,
-        "generations": _numbers("generations", generations),
+        "generations": read_numbers("generations", generations),
         "mutation": mutation,
         "starts": starts,
         "draws": _whole(draws),
@@ -94,7 +94,7 @@ def _whole(value: float | None) -> float | None:
     return int(value) if value is not None and value.is_integer() else value
 
 
-def _numbers(name: str, text: str | None) -> list[Any] | None:
+def read_numbers(name: str, text: str | None) -> list[Any] | None:
     if text is None:
         return None
     try:
@@ -104,8 +104,8 @@ def _numbers(name: str, text: str | None) -> list[Any] | None:
     return [_whole(value) for value in values] if name == "generations" else values
 
 
-def _point(name: str, text: str | None, copies: int | None) -> list[float] | None:
-    values = _numbers(name, text)
+def read_point(name: str, text: str | None, copies: int | None) -> list[float] | None:
+    values = read_numbers(name, text)
     if values is None or len(values) > 1:
         return values
     if values == [1] and (copies or 1) > 1:

@@ -7,17 +7,26 @@ import typer
 
 
 def compare(
-    old: Annotated[Path, typer.Argument(metavar="OLD", help="The baseline: a results.json, or its folder.")],
+    old: Annotated[
+        Path, typer.Argument(metavar="OLD", help="The baseline: a results.json or timings.json, or its folder.")
+    ],
     new: Annotated[Path, typer.Argument(metavar="NEW", help="The run to judge.")],
     markdown: Annotated[bool, typer.Option("--markdown", help="Print Markdown, for a pull request.")] = False,
 ) -> None:
-    """Exit with 1 if a check newly fails, disappears, or is deterministic and loses a digit."""
-    from wfverify.report import comparison
+    """Exit with 1 if a check newly fails, disappears, or is deterministic and loses a digit, or if a case slows."""
+    from wfverify.bench.timings import Timings
+    from wfverify.report import comparison, slowdowns, wording
     from wfverify.report.stored import read_run
+    from wfverify.results import Results
 
     before, after = read_run(old), read_run(new)
-    found = comparison.changes(before, after)
-    compared = len({finding.name for finding in before.findings + after.findings})
+    if isinstance(before, Results) and isinstance(after, Results):
+        found = comparison.changes(before, after)
+        compared = wording.counted(len({finding.name for finding in before.findings + after.findings}), "check")
+    elif isinstance(before, Timings) and isinstance(after, Timings):
+        found, compared = slowdowns.changes(before, after), wording.counted(len(before.cases | after.cases), "case")
+    else:
+        raise ValueError(f"{old} is a {before.format} file and {new} is a {after.format} file: give two of one kind")
     if markdown:
         typer.echo(comparison.markdown(found, compared))
     else:

@@ -68,13 +68,13 @@ def _change_in_digits(old: Finding, new: Finding) -> Change | None:
     return Change(new.name, "lost digits", detail, regression=True, command=new.command)
 
 
-def verdict(found: list[Change], compared: int) -> str:
+def verdict(found: list[Change], compared: str) -> str:
     regressions = sum(change.regression for change in found)
     start = wording.counted(regressions, "regression") if regressions else "No regression"
-    return f"{start} in {wording.counted(compared, 'check')}"
+    return f"{start} in {compared}"
 
 
-def print_changes(found: list[Change], compared: int) -> None:
+def print_changes(found: list[Change], compared: str) -> None:
     console = Console(highlight=False, soft_wrap=True)
     for change in sorted(found, key=lambda change: change.regression):
         kind = (change.kind.upper(), "bold red") if change.regression else (change.kind, "dim")
@@ -85,7 +85,7 @@ def print_changes(found: list[Change], compared: int) -> None:
     console.print(Text(f"{verdict(found, compared)}.", "bold red" if regressed else "bold green"))
 
 
-def markdown(found: list[Change], compared: int) -> str:
+def markdown(found: list[Change], compared: str) -> str:
     lines = [f"### wfverify: {verdict(found, compared).lower()}"]
     if found:
         lines += ["", "| Check | Change | Detail |", "|---|---|---|"]

@@ -99,6 +99,10 @@ def _plot(axes: Any, plot: Plot) -> None:
             axes.annotate(text, (x, y), xytext=(3, 3), textcoords="offset points", fontsize=7.5)
         if curve.label:
             named.append((line, curve.label))
+    if not plot.log_x and all(
+        float(x).is_integer() for curve in plot.curves if curve.style != "dashed" for x in curve.x
+    ):
+        axes.locator_params(axis="x", integer=True)
     axes.grid(color="#e4e7eb", linewidth=0.6)
     axes.set_axisbelow(True)
     if named:

@@ -24,7 +24,7 @@ def render(template: str, **values: Any) -> str:
     return environment.get_template(template).render(values)
 
 
-def results_page(runs: Mapping[str, Results]) -> str:
+def results_page(runs: Mapping[str, Results], template: str = "results.html.j2", **more: Any) -> str:
     """The report of one run, or of several side by side under their labels."""
     checks: dict[str, dict[str, Finding]] = {}
     for label, run in runs.items():
@@ -37,7 +37,8 @@ def results_page(runs: Mapping[str, Results]) -> str:
     )
     failures = [entry for entry in ranked if not entry[1].passed]
     return render(
-        "results.html.j2",
+        template,
+        **more,
         runs=runs,
         checks=checks,
         anchors={name: f"check-{index}" for index, name in enumerate(checks, 1)},

@@ -4,14 +4,19 @@ import os
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
+from typing import cast
 
 from wfverify import storage
+from wfverify.bench.timings import Timings
 from wfverify.results import Results
 
 
-def read_run(path: Path) -> Results:
-    """From a results.json, or the folder that holds it."""
-    run = storage.load(path / "results.json" if path.is_dir() else path, Results)
+def read_run(path: Path) -> Results | Timings:
+    """From a results.json or a timings.json, or the folder that holds it."""
+    files = [path / name for name in ("results.json", "timings.json")] if path.is_dir() else [path]
+    run = storage.load(next(filter(Path.exists, files), files[0]), Results, Timings)
+    if not isinstance(run, Results):
+        return cast(Timings, run)
     for name, count in Counter(finding.name for finding in run.findings).items():
         if count > 1:
             raise ValueError(f"{path} has {count} checks named {name!r}, which cannot be told apart")

@@ -17,10 +17,10 @@ def summary(finding: Finding) -> str:
     return finding.outcome.summary if finding.outcome else f"Did not finish: {finding.problem}"
 
 
-def number(value: str | float | None) -> str:
+def number(value: str | float | None, digits: int = 4) -> str:
     if value is None:
         return "–"
-    return f"{value:.4g}" if isinstance(value, float) else str(value)
+    return f"{value:.{digits}g}" if isinstance(value, float) else str(value)
 
 
 def counted(count: int, noun: str) -> str:

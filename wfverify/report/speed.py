@@ -1,0 +1,175 @@
+"""Stored timings as tables, for the terminal, the page and a paper."""
+
+from collections.abc import Iterator, Mapping
+
+from wfverify.bench import estimates
+from wfverify.bench.estimates import Interval
+from wfverify.bench.timings import Target, Timing, Timings
+from wfverify.report import wording
+from wfverify.results import Table
+
+Runs = Mapping[str, Timings]
+Row = list[str | int | float]
+
+INTERVALS = f"Medians of the rounds, with {estimates.CONFIDENCE:.0%} intervals (the range, under six rounds)."
+
+
+def labelled(runs: Runs) -> dict[str, Timings]:
+    """Runs under their stored labels. Where two share one, their present keys tell them apart."""
+    labels = [run.label for run in runs.values()]
+    return {run.label + f" ({key})" * (labels.count(run.label) > 1): run for key, run in runs.items()}
+
+
+def _scaled(value: float, units: dict[float, str]) -> str:
+    value = float(f"{value:.3g}")
+    size = max((size for size in units if size <= value), default=min(units))
+    return f"{value / size:.4g}{units[size]}"
+
+
+def duration(seconds: float) -> str:
+    return _scaled(seconds, {1e-9: " ns", 1e-6: " µs", 1e-3: " ms", 1: " s"})
+
+
+def amount(value: float, unit: str = "") -> str:
+    return _scaled(value, {1000**power: f" {prefix}{unit}".rstrip() for power, prefix in enumerate(["", *"kMGT"])})
+
+
+def multiple(ratio: Interval) -> str:
+    return f"{ratio.value:.3g}× ({ratio.low:.3g}–{ratio.high:.3g})"
+
+
+def _spread(interval: Interval) -> str:
+    return f"±{max(interval.high - interval.value, interval.value - interval.low) / interval.value:.0%}"
+
+
+def timed(seconds: Interval) -> str:
+    return f"{duration(seconds.value)} {_spread(seconds)}"
+
+
+def absence(case: Timing) -> str:
+    """Why a case has no speed to show."""
+    if case.skipped:
+        return f"skipped: {case.skipped}"
+    return f"{'ERROR' if case.problem else 'WRONG'}: {case.fault}"
+
+
+def _promise(target: Target) -> str:
+    return f"≥ {target.limit:.3g}× {target.baseline}" if target.baseline else f"≤ {duration(target.limit)}"
+
+
+def _target_rows(run: Timings) -> Iterator[Row]:
+    for name, case in run.cases.items():
+        for target in case.targets:
+            measured, met = estimates.judge(case, target)
+            if measured is None:
+                why = f"{target.baseline} cannot run here" if case.counts else absence(case)
+                yield [name, _promise(target), why, "not measured"]
+            else:
+                close = ", within noise" * (measured.low <= target.limit <= measured.high)
+                shown = multiple(measured) if target.baseline else timed(measured)
+                yield [name, _promise(target), shown, ("met" if met else "MISSED") + close]
+
+
+def targets_table(run: Timings) -> Table:
+    return Table(
+        title="The project's targets",
+        caption=f"A multiple is of the baseline's speed, in the same rounds. {INTERVALS}",
+        columns=["case", "target", "measured", "verdict"],
+        rows=list(_target_rows(run)),
+    )
+
+
+def _speeds(case: Timing, bandwidth: float | None) -> str:
+    speeds = [f"{multiple(estimates.speed(case, label))} {label}" for label in case.baselines]
+    if bandwidth and case.output_bytes:
+        written = case.output_bytes / estimates.seconds(case).value
+        speeds.append(f"{amount(written, 'B')}/s, {written / bandwidth:.1%} of the bandwidth")
+    return "; ".join(speeds)
+
+
+def cases_table(run: Timings) -> Table:
+    rows: list[Row] = []
+    for name, case in run.cases.items():
+        if not case.counts:
+            rows.append([name, "", "", absence(case), "", "", ""])
+            continue
+        error = case.accuracy and case.accuracy.error
+        rows.append(
+            [
+                name,
+                timed(estimates.seconds(case)),
+                duration(1 / estimates.rate(case).value),
+                _speeds(case, run.bandwidth),
+                "" if case.first_call_seconds is None else duration(case.first_call_seconds),
+                "" if case.peak_bytes is None else amount(case.peak_bytes, "B"),
+                "" if error is None else f"{error:.1e}",
+            ]
+        )
+    return Table(
+        title="All cases",
+        caption=f"{INTERVALS} A first call loads and builds whatever no earlier case has. "
+        "The error is the largest gap between CDFs, sampling noise included, or a value's distance from mpmath's.",
+        columns=["case", "a call", "a point", "speed", "first call", "peak memory", "error"],
+        rows=rows,
+    )
+
+
+def comparable(first: Timing | None, second: Timing) -> bool:
+    return first is not None and first.counts and second.counts and first.parameters == second.parameters
+
+
+def side_by_side(runs: Runs) -> Table:
+    first, *others = runs
+    rows: list[Row] = []
+    for name in dict.fromkeys(name for run in runs.values() for name in run.cases):
+        cases = [run.cases.get(name) for run in runs.values()]
+        row: Row = [name, *("not run" if case is None else _rate(case) for case in cases)]
+        for case in cases[1:]:
+            if case and cases[0] and comparable(cases[0], case):
+                row.append(multiple(estimates.rate(case).over(estimates.rate(cases[0]))))
+            else:
+                row.append("–")
+        rows.append(row)
+    return Table(
+        title="Side by side",
+        caption=f"Points a second (for a sampler, draws), and each speed-up over {first}. {INTERVALS} "
+        "A speed-up's interval spans the two that it is made from.",
+        columns=["case", *runs, *(f"{label} / {first}" for label in others)],
+        rows=rows,
+    )
+
+
+def _rate(case: Timing) -> str:
+    if not case.counts:
+        return absence(case).partition(":")[0]
+    rate = estimates.rate(case)
+    return f"{amount(rate.value)}/s {_spread(rate)}"
+
+
+def numbers_table(run: Timings) -> Table:
+    """For a spreadsheet: a row for each case and baseline, with plain numbers."""
+    rows: list[Row] = [
+        [name, case.times.points, *estimates.seconds(case), label, *estimates.speed(case, label)]
+        for name, case in run.cases.items()
+        if case.counts and case.times
+        for label in case.baselines
+    ]
+    columns = ["case", "points", "seconds", "low", "high", "baseline", "speed", "speed low", "speed high"]
+    return Table(
+        title="Timings", caption=f"{wording.hardware(run.machine, run.device)}. {INTERVALS}", columns=columns, rows=rows
+    )
+
+
+def verdict(run: Timings) -> str:
+    cases = run.cases.values()
+    parts = [f"{wording.counted(sum(case.counts for case in cases), 'case')} timed"]
+    for count, what in (
+        (sum(bool(case.fault) for case in cases), "wrong or broken"),
+        (sum(bool(case.skipped) for case in cases), "skipped"),
+    ):
+        parts += [f"{count} {what}"] * bool(count)
+    if judged := [estimates.judge(case, target) for case in cases for target in case.targets]:
+        parts.append(f"{sum(met for _, met in judged)} of {wording.counted(len(judged), 'target')} met")
+        unmeasured = sum(measured is None for measured, _ in judged)
+        parts += [f"{unmeasured} not measured"] * bool(unmeasured)
+    return ", ".join(parts)
