@@ -2,6 +2,7 @@
 
 import typer
 
+from wfverify.commands.bench import bench
 from wfverify.commands.check import check
 from wfverify.commands.compare import compare
 from wfverify.commands.refusal import RefusingGroup
@@ -11,6 +12,7 @@ from wfverify.commands.run import run
 app = typer.Typer(cls=RefusingGroup, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.command()(run)
 app.command()(check)
+app.command()(bench)
 app.command()(compare)
 app.command()(report)
 

@@ -80,7 +80,13 @@ def targets_table(run: Timings) -> Table:
 
 
 def _speeds(case: Timing, bandwidth: float | None) -> str:
-    speeds = [f"{multiple(estimates.speed(case, label))} {label}" for label in case.baselines]
+    # Beside a whole program, a baseline only steadies the comparison of two commits.
+    alike = [
+        label
+        for label, series in case.baselines.items()
+        if case.times and (case.times.points > 1 or series.points == 1)
+    ]
+    speeds = [f"{multiple(estimates.speed(case, label))} {label}" for label in alike]
     if bandwidth and case.output_bytes:
         written = case.output_bytes / estimates.seconds(case).value
         speeds.append(f"{amount(written, 'B')}/s, {written / bandwidth:.1%} of the bandwidth")

@@ -67,7 +67,7 @@ def _across_times(run: Timings) -> list[Curve]:
 
 
 def _errors(runs: Runs) -> dict[float, list[Curve]]:
-    curves = defaultdict(list)
+    curves: dict[float, list[Curve]] = defaultdict(list)
     for label, run in runs.items():
         found = defaultdict(list)
         for method, tau, case in _methods(run):

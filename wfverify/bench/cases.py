@@ -1,0 +1,200 @@
+"""The list of cases, with the project's speed targets. ψ is 4 and π is uniform unless a name says otherwise."""
+
+import fnmatch
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from wfverify.checks.context import Device
+from wfverify.runner.suite import nearest
+
+from .baselines import OneThread, TorchDirichlet, Write
+from .case import CORES, Case, yardstick
+from .programs import CheckCommand, CheckFile, CheckLaw, FirstCall, Program, RunCommand
+from .samplers import Sampling
+from .timings import Target
+from .values import Density, Evidence, LineageLaw, Loss, Reference
+from .work import Batch, Work
+
+ALPHABETS: dict[str, dict[str, Any]] = {
+    "C2": {"letters": 2},
+    "C4": {"letters": 4},
+    "C31": {"letters": 31},
+    "C31-psi31": {"letters": 31, "psi": 31.0},  # α = 1, as at C = 4: NumPy's quickest gamma.
+    "C1000": {"letters": 1000, "shape": (16, 125)},
+}
+PROMISED = ("C4", "C31", "C31-psi31")
+TIMES = (1e-4, 1e-3, 1e-2, 0.1, 1.0, 10.0)
+DTYPES = ("float64", "float32")
+
+
+def _batch(alphabet: str, **changes: Any) -> Batch:
+    return Batch(**ALPHABETS[alphabet] | changes)
+
+
+def _time_name(tau: float | str) -> str:
+    return tau if isinstance(tau, str) else f"tau={tau:g}"
+
+
+def _size_name(power: int) -> str:
+    return f"1e{power}" if power else "1"
+
+
+class _List:
+    def __init__(self, device: Device) -> None:
+        self.on_cpu = device == "cpu"
+        self.yardstick, self.dirichlet = yardstick(device)
+
+    def case(
+        self, name: str, work: Work, *targets: Target, beside: Mapping[str, Work] | None = None, **more: Any
+    ) -> Case:
+        """A program or a reference value has no points to match, so its yardstick is a small batch."""
+        batch = Batch(shape=(1000,)) if isinstance(work, Program | Reference) else work.batch
+        return Case(name, work, {self.yardstick: self.dirichlet(batch), **(beside or {})}, targets, **more)
+
+    def floor(self, speed: float, promised: bool = True) -> list[Target]:
+        return [Target(limit=speed, baseline="floor")] * (self.on_cpu and promised)
+
+    def exact(self) -> Iterator[Case]:
+        for alphabet in ALPHABETS:
+            promised = alphabet in PROMISED
+            for dtype, speed in zip(DTYPES, (4, 6), strict=True):
+                for tau in ("row", *TIMES) if promised else ("row",):
+                    batch, name = _batch(alphabet, tau=tau, dtype=dtype), f"exact/{alphabet}/{dtype}/{_time_name(tau)}"
+                    beside: dict[str, Work] = {}
+                    if tau == "row" and promised:
+                        beside = {"torch": TorchDirichlet(batch), "write": Write(batch)}
+                    latency = [Target(limit=100e-6)] * (not self.on_cpu and promised and tau == "row")
+                    whole_sweep = dtype == "float64" and alphabet == "C4"
+                    quick = whole_sweep or tau == "row" or (alphabet == "C31" and tau in (TIMES[0], 1.0))
+                    yield self.case(
+                        name, Sampling(batch), *self.floor(speed, promised), *latency, beside=beside, quick=quick
+                    )
+            targets = self.floor(2, promised)
+            work = Sampling(_batch(alphabet, tau="element"))
+            yield self.case(f"exact/{alphabet}/float64/element", work, *targets, quick=promised)
+            for tau in ("row", *TIMES) if promised else ("row",):
+                work = Sampling(_batch(alphabet, tau=tau, start="interior"))
+                quick = promised and (tau == "row" or (alphabet == "C4" and tau in (TIMES[0], 1e-2)))
+                yield self.case(f"interior/{alphabet}/{_time_name(tau)}", work, *targets, quick=quick)
+
+    def sizes(self) -> Iterator[Case]:
+        one_point = [Target(limit=30e-6)] * self.on_cpu
+        yield self.case("size/interior/1", Sampling(Batch(shape=(), tau=0.1, start="interior")), *one_point)
+        for power in range(7):
+            batch = Batch(shape=(10**power,) if power else (), tau=0.1)
+            targets = one_point * (power == 0)
+            yield self.case(
+                f"size/exact/{_size_name(power)}", Sampling(batch), *targets, beside={"write": Write(batch)}
+            )
+        for power in (0, 3, 6):
+            work = Evidence(Batch(shape=(10**power,) if power else (), tau=0.1))
+            yield self.case(f"size/evidence/{_size_name(power)}", work, quick=power < 6)
+        for alphabet in ("C4", "C31"):
+            for dtype in DTYPES:
+                batch = _batch(alphabet, shape=(10**7,), tau=0.1, dtype=dtype)
+                beside = {"write": Write(batch)} | ({} if self.on_cpu else {"torch": TorchDirichlet(batch)})
+                targets = [Target(limit=3, baseline="torch")] * (not self.on_cpu)
+                name = f"large/{alphabet}/{dtype}"
+                yield self.case(name, Sampling(batch), *targets, beside=beside, quick=not self.on_cpu)
+
+    def threads(self) -> Iterator[Case]:
+        batch = Batch(shape=(2000, 500))
+        for name, work in {"exact": Sampling(batch), "evidence": Evidence(batch)}.items():
+            beside: dict[str, Work] = {"one thread": OneThread(batch, work)}
+            target = Target(limit=1.7, baseline="one thread")
+            yield Case(f"threads/{name}/2", work, beside, (target,), threads=2)
+            yield Case(f"threads/{name}/all", work, beside, threads=CORES, quick=name == "exact")
+
+    def methods(self) -> Iterator[Case]:
+        """The paper's timing: sequences of length 500."""
+        for tau in (1e-3, 1e-2, 0.1, 1.0):
+            batch, group, quick = Batch(shape=(32, 500), tau=tau), f"methods/{_time_name(tau)}", tau > 1e-3
+            yield self.case(f"{group}/exact", Sampling(batch), quick=quick)
+            yield self.case(f"{group}/griffiths", Sampling(batch, "griffiths"), quick=quick)
+            for steps in (25, 100, 1000):
+                work, step_target = Sampling(batch, "sde", steps), self.floor(4 / steps, steps == 100)
+                yield self.case(f"{group}/sde{steps}", work, *step_target, quick=quick and steps < 1000)
+        for alphabet in ("C4", "C31"):
+            yield self.case(f"griffiths/{alphabet}/row", Sampling(_batch(alphabet), "griffiths"), quick=False)
+
+    def values(self) -> Iterator[Case]:
+        for alphabet in ALPHABETS:
+            batch, quick = _batch(alphabet), alphabet in ("C4", "C31")
+            yield self.case(f"evidence/{alphabet}/row", Evidence(batch), *self.floor(1.5, alphabet == "C4"))
+            both = Evidence(batch, "evidence_and_lineages")
+            target = self.floor(1 / 1.5, alphabet == "C4")
+            yield self.case(f"evidence/{alphabet}/with-lineages", both, *target, quick=quick)
+        yield self.case("evidence/C4/float32", Evidence(Batch(dtype="float32")))
+        for tau in ("element", 1e-3, 1.0):
+            yield self.case(f"evidence/C4/{_time_name(tau)}", Evidence(_batch("C4", tau=tau)), quick=tau == "element")
+        for alphabet in ("C4", "C31"):
+            for quantity in ("logpdf", "score"):
+                quick = alphabet == "C4" or quantity == "logpdf"
+                work = Density(_batch(alphabet, shape=(32, 500)), quantity)
+                yield self.case(f"{quantity}/{alphabet}/letters", work, quick=quick)
+                for tau in ("row", 0.1):
+                    work = Density(_batch(alphabet, shape=(8, 125), tau=tau, start="interior"), quantity)
+                    name = f"{quantity}/{alphabet}/interior/{_time_name(tau)}"
+                    yield self.case(name, work, quick=quick and (tau == 0.1 or alphabet == "C4"))
+
+    def host_values(self) -> Iterator[Case]:
+        yield self.case("lineage-law/row", LineageLaw(Batch(shape=(16, 125))))
+        for tau in (0.01, 1.0):
+            batch = Batch(shape=(), tau=tau, start="interior")
+            for quantity in ("lineage_logpmf", "log_evidence", "logpdf"):
+                quick = tau == (1 if quantity == "logpdf" else 0.01)
+                yield self.case(f"mpmath/{quantity}/{_time_name(tau)}", Reference(batch, quantity), quick=quick)
+
+    def losses(self) -> Iterator[Case]:
+        for process in ("discrete", "gaussian", "wright-fisher"):
+            yield self.case(f"loss/{process}/C4", Loss(Batch(), process), *self.floor(1 / 6))
+            yield self.case(f"loss/{process}/C31", Loss(_batch("C31"), process), quick=False)
+        for population in ("mutation-only", "moran"):
+            few, many = (Loss(Batch(shape=(32, 500)), population, copies) for copies in (100, 10_000))
+            yield self.case(f"loss/{population}/100", few)
+            # In proportion to the copies, it would have 0.01 of the speed.
+            target = Target(limit=0.1, baseline="100 copies")
+            yield self.case(f"loss/{population}/10000", many, target, beside={"100 copies": few})
+
+    def programs(self) -> Iterator[Case]:
+        batch, point = Batch(shape=(10**6,), tau=0.1), Batch(shape=(1,), tau=0.1)
+        yield self.case("checking/law", CheckLaw(batch), *self.floor(0.5))
+        yield self.case("first-call/draw", FirstCall(point), *[Target(limit=2)] * self.on_cpu)
+        yield self.case("first-call/evidence", FirstCall(point, evidence=True), quick=False)
+        yield self.case("first-call/cold", FirstCall(point, cold=True), quick=False)
+        if self.on_cpu:
+            yield self.case("checking/file", CheckFile(batch), *self.floor(0.5))
+            yield self.case("command/check", CheckCommand(batch), quick=False)
+        yield self.case("command/run/one-check", RunCommand(point, ("--only", "draws/edge", "--workers", "1")))
+        for suite, seconds in {"default": 60, "limits": 180}.items() if self.on_cpu else ():
+            work = RunCommand(point, (suite,))
+            yield self.case(f"command/run/{suite}", work, Target(limit=seconds), threads=2, quick=False)
+
+    def baselines(self) -> Iterator[Case]:
+        """As cases of their own, so that a history shows when the machine changed and not the code."""
+        for alphabet in PROMISED:
+            batch = _batch(alphabet)
+            yield Case(f"baseline/{alphabet}", self.dirichlet(batch), {"write": Write(batch)}, quick=alphabet == "C4")
+
+
+def all_cases(device: Device) -> list[Case]:
+    made = _List(device)
+    groups = [made.exact(), made.sizes(), made.methods(), made.values(), made.losses(), made.programs()]
+    groups += [made.threads(), made.host_values()] * made.on_cpu + [made.baselines()]
+    cases = [case for group in groups for case in group]
+    order = list(dict.fromkeys(case.name.partition("/")[0] for case in cases))
+    return sorted(cases, key=lambda case: order.index(case.name.partition("/")[0]))
+
+
+def select(cases: list[Case], patterns: Sequence[str], full: bool) -> list[Case]:
+    """A pattern is a name, the part of names before a slash, or a shell-style pattern.
+
+    Without `full`, a pattern takes the quick cases that it matches, and the others only if none is quick.
+    """
+    chosen: set[str] = set()
+    for pattern in patterns or ["*"]:
+        found = [case for case in cases if any(fnmatch.fnmatchcase(case.name, p) for p in (pattern, f"{pattern}/*"))]
+        if not found:
+            raise ValueError(f"--only {pattern!r} matches no case; {nearest(pattern, [case.name for case in cases])}")
+        chosen.update(case.name for case in [case for case in found if case.quick or full] or found)
+    return [case for case in cases if case.name in chosen]

@@ -1,0 +1,55 @@
+"""Cases for a user's sampler: it and ours, from the same start, beside the same baseline."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+
+from wfverify import get_threads
+from wfverify.audit.functions import FunctionFault, call
+from wfverify.checks.context import Device, on_device
+from wfverify.checks.laws import Diffusion
+from wfverify.checks.sources import process
+
+from .case import Case, yardstick
+from .samplers import Function
+from .work import Batch
+
+SIZES = (64, 640, 6400, 64_000)
+QUICK_CALL = 0.05
+
+
+def function_cases(
+    draw: Callable[..., Any], law: Diffusion, size: int | None, tolerance: float, device: Device, name: str = "yours"
+) -> list[Case]:
+    """With no `size`, a slow function gets smaller calls than ours, and speeds are compared a point."""
+    wf = process(law.psi, law.pi)
+
+    def exact(x0: np.ndarray, tau: float, size: int, seed: int) -> Any:
+        return wf.sample(on_device(x0, device), tau, size, rng=seed)
+
+    batch = Batch(
+        law.letters, (size or SIZES[-1],), law.tau, "letters" if max(law.x0) == 1 else "interior", psi=law.psi
+    )
+    label, dirichlet = yardstick(device)
+    floor, ours = {label: dirichlet(batch, tuple(wf.alpha))}, Function(batch, exact, law)
+    theirs = Function(replace(batch, shape=(size or _bearable_size(draw, law),)), draw, law, tolerance)
+    # We cannot hold a user's function to one thread, so ours gets as many as it would in their program.
+    return [
+        Case(f"{name}/tau={law.tau:.12g}", theirs, floor | {"wfverify": ours}, threads=get_threads()),
+        Case(f"wfverify/tau={law.tau:.12g}", ours, floor, threads=get_threads()),
+    ]
+
+
+def _bearable_size(draw: Callable[..., Any], law: Diffusion) -> int:
+    def seconds(size: int) -> float:
+        started = perf_counter()
+        with suppress(FunctionFault):  # The timed run will meet it again, and report it.
+            call(draw, {"x0": np.array(law.x0), "tau": law.tau, "size": size, "seed": 0}, (size, law.letters))
+        return perf_counter() - started
+
+    # A slow call is tried again, since the first may compile.
+    return next((size for size in SIZES[:-1] if all(seconds(size) > QUICK_CALL for _ in range(2))), SIZES[-1])

@@ -1,0 +1,115 @@
+"""`wfverify bench`: time the cases on this machine, or a user's sampler beside ours."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import typer
+
+from wfverify.commands.check import read_numbers, read_point
+
+if TYPE_CHECKING:
+    from wfverify.bench.case import Case
+
+MOST_POINTS = 10**9
+_YOURS = "For your own sampler"
+
+
+def bench(
+    function: Annotated[
+        str | None,
+        typer.Argument(metavar="[MODULE:FUNCTION]", help="Time this draw(x0, tau, size, seed) beside ours instead."),
+    ] = None,
+    out: Annotated[Path, typer.Option(help="Folder for timings.json and index.html.")] = Path("out/bench"),
+    device: Annotated[Literal["cpu", "gpu"], typer.Option(help="gpu is CuPy's current card.")] = "cpu",
+    label: Annotated[str | None, typer.Option(help="Names this run in reports.", show_default="the hardware")] = None,
+    only: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="Time only this case, group or pattern. May be repeated.")
+    ] = None,
+    full: Annotated[bool, typer.Option("--full", help="Add the slow cases and the whole sweeps.")] = False,
+    list_cases: Annotated[bool, typer.Option("--list", help="List the cases, and time none.")] = False,
+    psi: Annotated[float | None, typer.Option(help="ψ.", show_default="4", rich_help_panel=_YOURS)] = None,
+    pi: Annotated[str | None, typer.Option(help="π.", show_default="uniform", rich_help_panel=_YOURS)] = None,
+    x0: Annotated[str | None, typer.Option(help="The start.", show_default="letter 0", rich_help_panel=_YOURS)] = None,
+    tau: Annotated[str | None, typer.Option(help="Times.", show_default="0.01,0.1,1", rich_help_panel=_YOURS)] = None,
+    size: Annotated[
+        float | None, typer.Option(help="Points a call.", show_default="up to 64000", rich_help_panel=_YOURS)
+    ] = None,
+    tolerance: Annotated[
+        float | None, typer.Option(help="Allowed distance between CDFs.", show_default="0", rich_help_panel=_YOURS)
+    ] = None,
+) -> None:
+    """Time the samplers, evidence and losses beside NumPy, PyTorch and CuPy. Exit with 1 if a timed call is wrong."""
+    from wfverify import storage
+    from wfverify.bench.cases import all_cases, select
+    from wfverify.bench.runner import run_cases
+    from wfverify.report.speed_publish import publish
+
+    if function is not None:
+        cases = _function_cases(function, psi, pi, x0, tau, size, tolerance or 0.0, device)
+    else:
+        options = {"psi": psi, "pi": pi, "x0": x0, "tau": tau, "size": size, "tolerance": tolerance}
+        if given := [name for name, value in options.items() if value is not None]:
+            raise ValueError(f"--{given[0]} is for your own sampler: name it as module:function, or choose with --only")
+        cases = all_cases(device)
+    cases = select(cases, only or (), full)
+    if list_cases:
+        typer.echo("\n".join(case.name for case in cases))
+        return
+    if (out / "results.json").exists():
+        raise ValueError(f"{out} holds an accuracy report, whose index.html would be replaced: choose another --out")
+    storage.prepare_folder(out)
+    raise typer.Exit(publish(run_cases(cases, device, label, _with_progress), out))
+
+
+def _function_cases(
+    target: str,
+    psi: float | None,
+    pi: str | None,
+    x0: str | None,
+    tau: str | None,
+    size: float | None,
+    tolerance: float,
+    device: Literal["cpu", "gpu"],
+) -> "list[Case]":
+    from wfverify.audit.cases import diffusion_cases
+    from wfverify.audit.functions import load_function
+    from wfverify.bench.functions import function_cases
+    from wfverify.checks.laws import Diffusion
+
+    if ":" not in target:
+        raise ValueError(f"{target!r} is not a module:function; to choose cases by name, use --only")
+    if size is not None and not (1 <= size <= MOST_POINTS and size.is_integer()):
+        raise ValueError(f"--size must be a whole number from 1 to {MOST_POINTS:.0e}, got {size:g}")
+    if not 0 <= tolerance < 1:
+        raise ValueError(f"--tolerance is a distance between CDFs, from 0 to under 1, got {tolerance}")
+    frequencies, start = read_point("pi", pi, None), read_point("x0", x0, None)
+    letters = len(frequencies or start or range(4))
+    laws = diffusion_cases(
+        4.0 if psi is None else psi,
+        frequencies or [1 / letters] * letters,
+        start or [1] + [0] * (letters - 1),
+        read_numbers("tau", tau) or (0.01, 0.1, 1),
+    )
+    draw = load_function(target)
+    return [
+        case
+        for law in laws
+        if isinstance(law, Diffusion)
+        for case in function_cases(draw, law, int(size) if size else None, tolerance, device)
+    ]
+
+
+def _with_progress(cases: "list[Case]", title: str) -> "Iterable[Case]":
+    from rich.console import Console
+    from rich.progress import Progress
+
+    console = Console(stderr=True)
+    if not console.is_terminal:
+        console.print(title, highlight=False)
+    # Drawn between cases only: a thread that refreshed it would compete with what is being timed.
+    with Progress(console=console, transient=True, auto_refresh=False, disable=not console.is_terminal) as bar:
+        task = bar.add_task(title, total=len(cases))
+        for done, case in enumerate(cases):
+            bar.update(task, completed=done, description=f"{title}: {case.name:36}", refresh=True)
+            yield case
