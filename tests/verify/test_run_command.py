@@ -9,6 +9,7 @@ import socket
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -16,10 +17,11 @@ import psutil
 import pytest
 from typer.testing import CliRunner
 
-from wfverify import WrightFisher
+from wfverify import WrightFisher, machine
 from wfverify.cli import app
 from wfverify.runner import cluster
 from wfverify.runner import run as runner
+from wfverify.runner.workers import Stopped, Workers
 
 SUITE = """
 [[check]]
@@ -75,8 +77,10 @@ def start():
         def start(*arguments, **options):
             process = stack.enter_context(subprocess.Popen([sys.executable, *arguments], text=True, **options))
             stack.callback(process.kill)
+            start.processes.append(process)
             return process
 
+        start.processes = []
         yield start
 
 
@@ -238,3 +242,21 @@ def test_an_unreachable_scheduler_is_refused(monkeypatch):
         closed.bind(("127.0.0.1", 0))
         result = run("--scheduler", f"tcp://127.0.0.1:{closed.getsockname()[1]}")
     assert (result.exit_code, "cannot reach a Dask scheduler" in result.stderr) == (2, True)
+
+
+def test_a_lost_scheduler_stops_the_run_with_its_progress_kept(start, scheduler):
+    address, workers = scheduler
+    workers(1)
+    process = start(
+        "-c", WFVERIFY, "run", "mine.toml", "--scheduler", address, "--draws", "1e9", stderr=subprocess.PIPE
+    )
+    wait_until(is_under_way)
+    start.processes[0].kill()
+    assert "again to resume" in process.communicate(timeout=120)[1]
+    assert process.returncode == 2
+    assert is_under_way()
+
+
+def test_a_task_refuses_a_worker_that_joined_with_other_code():
+    with ThreadPoolExecutor(1) as executor, pytest.raises(Stopped, match=r"this machine has 0\.0\.1"):
+        list(Workers(machine.describe(), 1, executor, release="0.0.1").map(abs, [1]))

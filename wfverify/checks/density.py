@@ -200,7 +200,7 @@ def draws_follow_density(
     def chances(order: int) -> np.ndarray:
         nodes, weights = (grid([half * part] * axes) for part in np.polynomial.legendre.leggauss(order))
         log_x, log_volume = sticks.points(centres[:, None] + nodes)
-        inner = np.exp(log_volume + _call(context, psi, pi, "logpdf", log_x, x0, tau, log_input=True)) @ weights.prod(1)
+        inner = np.exp(log_volume + process(psi, pi).logpdf(log_x, x0, tau, log_input=True)) @ weights.prod(1)
         return np.append(inner, 1 - inner.sum())
 
     counts = context.total(partial(_count_cells, Sampler(psi, pi, x0, tau), sticks), draws, width=len(pi))["cells"]

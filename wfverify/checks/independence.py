@@ -40,7 +40,7 @@ def judge_independence(context: Context, source: Source, letters: int, draws: in
     worst = np.unravel_index(p.argmin(), p.shape)
     ratio = bounds.ratio_to_limit(p, alarm)
     correlation = f"{RELATIONS[worst[0]]} have rank correlation {balance[worst] / max(untied[worst], 1):.2g}"
-    caught = 2 * bounds.detectable(max(int(untied[-1].max()), 1), alarm)
+    caught = 2 * bounds.detectable(max(int(untied[0].max()), 1), alarm)
     return Outcome(
         passed=ratio <= 1,
         summary=f"no repeats; at worst {correlation}, which is {ratio:.2f} of the limit",
