@@ -58,3 +58,10 @@ def test_a_missing_file_is_one_line_and_status_2(tmp_path):
     outcome = CliRunner().invoke(app, ["compare", str(tmp_path), str(tmp_path)])
     assert outcome.exit_code == 2
     assert outcome.stderr == f"wfverify: cannot read {tmp_path / 'results.json'}: No such file or directory\n"
+
+
+def test_a_log_that_cannot_spell_greek_keeps_the_status(tmp_path, results, finding):
+    storage.save(tmp_path / "results.json", results(finding("τ", passed=False)))
+    outcome = CliRunner(charset="cp1252").invoke(app, ["compare", str(tmp_path), str(tmp_path)])
+    assert outcome.exit_code == 0
+    assert "still fails" in outcome.stdout

@@ -1,5 +1,7 @@
 """How every command refuses bad input: one line on standard error, and exit status 2."""
 
+import io
+import sys
 from typing import Any
 
 import typer
@@ -8,6 +10,11 @@ from typer.core import TyperGroup
 
 class RefusingGroup(TyperGroup):
     """The library raises ValueError for bad input, and OSError when a file or disk fails it."""
+
+    def main(self, *args: Any, **kwargs: Any) -> Any:
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(errors="backslashreplace")  # A log whose encoding has no τ must not end the run.
+        return super().main(*args, **kwargs)
 
     def invoke(self, ctx: Any) -> Any:
         try:
