@@ -8,6 +8,7 @@ from wfverify.commands.compare import compare
 from wfverify.commands.refusal import RefusingGroup
 from wfverify.commands.report import report
 from wfverify.commands.run import run
+from wfverify.commands.training import evaluate, generate, train
 
 app = typer.Typer(cls=RefusingGroup, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.command()(run)
@@ -15,6 +16,9 @@ app.command()(check)
 app.command()(bench)
 app.command()(compare)
 app.command()(report)
+app.command()(train)
+app.command()(evaluate)
+app.command()(generate)
 
 
 @app.callback()

@@ -1,0 +1,54 @@
+"""Sequences from a trained model, with or without a classifier to steer them."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+import torch
+
+from wfverify import generate
+from wfverify.train.model import Model, process_of
+
+Classifier = Callable[[torch.Tensor], torch.Tensor]
+"""From `softmax(evidence)`, shape (sequences, length, C), to each sequence's log-probability of the wanted class."""
+
+LETTERS_AT_ONCE = {"cpu": 2**14, "cuda": 2**20}
+
+
+def guide(classifier: Classifier, scale: float = 1.0) -> Callable[[torch.Tensor], torch.Tensor]:
+    """What `wfverify.generate` takes as `guide`. With the exact classifier, scale 1 gives the conditional law."""
+
+    def gradient(evidence: torch.Tensor) -> torch.Tensor:
+        evidence = evidence.detach().requires_grad_()
+        with torch.enable_grad():
+            scores = classifier(evidence.softmax(-1))
+            if not (torch.is_tensor(scores) and scores.requires_grad and scores.shape == evidence.shape[:1]):
+                raise ValueError(
+                    f"the classifier must return a differentiable tensor of shape ({len(evidence)},), one "
+                    f"log-probability a sequence; got {scores!r:.80}"
+                )
+            return scale * torch.autograd.grad(scores.sum(), evidence)[0]
+
+    return gradient
+
+
+def sample(
+    model: Model,
+    limit: str,
+    shape: tuple[int, int],
+    *,
+    steps: int = 200,
+    rng: Any = None,
+    classifier: Classifier | None = None,
+    scale: float = 1.0,
+) -> Iterator[np.ndarray]:
+    """Tokens of shape (sequences, length), a batch of rows at a time."""
+    if classifier is not None and limit != "simplex":
+        raise ValueError(f"a classifier steers only the simplex process, and not {limit}")
+    model.settings.check_fits(1, shape[1])
+    (count, length), rng = shape, np.random.default_rng(rng)
+    process, batch = process_of(limit, model.letters), max(LETTERS_AT_ONCE[model.device.type] // length, 1)
+    options: dict[str, Any] = {"steps": steps, "rng": rng, "like": model.network.out.bias.detach()}
+    options["guide"] = None if classifier is None else guide(classifier, scale)
+    for first in range(0, count, batch):
+        yield generate(process, model.network, (min(batch, count - first), length), **options).cpu().numpy()
