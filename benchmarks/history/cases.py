@@ -6,6 +6,7 @@ asv passes parameters by position, and each commit brings its own list of cases,
 import hashlib
 import os
 import re
+from contextlib import ExitStack
 from functools import cache
 from pathlib import Path
 
@@ -24,13 +25,11 @@ def _ready(device, name):
         call = case.prepare(stage)
     except (Skip, gpu.Unavailable) as reason:
         raise NotImplementedError(reason) from None  # asv's way to skip.
-    threads = using_threads(case.threads)
-    threads.__enter__()  # For the rest of this process, which runs no other case.
     call()
     accuracy = case.check(stage)
     if accuracy and not accuracy.passed:
         raise ArithmeticError(accuracy.summary)
-    return stage, call, accuracy, threads
+    return stage, call, accuracy
 
 
 def _benchmarks(device, case):
@@ -39,9 +38,14 @@ def _benchmarks(device, case):
         timeout = 900
         repeat = (3, 200, 1.0)
         warmup_time = 0
+        settings = ExitStack()
 
         def setup(self):
-            self.stage, self.call, self.accuracy, _ = _ready(device, case.name)
+            self.stage, self.call, self.accuracy = _ready(device, case.name)
+            self.settings.enter_context(using_threads(case.threads))
+
+        def teardown(self):
+            self.settings.close()
 
         def time_call(self):
             self.call()

@@ -10,7 +10,7 @@ import cupy
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
-state = types.SimpleNamespace(device=0, stream=0, to_host=0)
+state = types.SimpleNamespace(device=0, stream=0, to_host=0, waits=0)
 
 
 def wrap(value):
@@ -118,10 +118,12 @@ class Namespace:
 
 
 class Current(contextlib.AbstractContextManager):
-    pci_bus_id = "0000:00:00.0"
+    mem_info = (2**30, 2**31)
 
     def __init__(self, name, value):
         self.name, self.value = name, value
+        self.id, self.pci_bus_id = value, f"0000:0{value}:00.0"
+        self.attributes = {"MemoryClockRate": 1_000_000, "GlobalMemoryBusWidth": 4096}
 
     def __enter__(self):
         self.before = getattr(state, self.name)
@@ -132,12 +134,26 @@ class Current(contextlib.AbstractContextManager):
 
     def synchronize(self):
         """Hosted kernels have finished when they return."""
+        state.waits += 1
+
+
+def dirichlet(alpha, size=None, dtype=float):
+    """Unlike NumPy's, CuPy's takes a row of parameters for each point."""
+    gammas = np.random.default_rng(0).standard_gamma(unwrap(alpha))
+    return wrap((gammas / gammas.sum(-1, keepdims=True)).astype(dtype))
+
+
+# NumPy does the allocating, so this pool never holds anything.
+pool = types.SimpleNamespace(malloc=None, total_bytes=lambda: 0, free_all_blocks=lambda: None)
 
 
 hosted_cupy = Namespace(cupy, np)
 hosted_cupy.__version__ = cupy.__version__
 hosted_cupy.from_dlpack = lambda value: wrap(np.from_dlpack(value))
+hosted_cupy.random = types.SimpleNamespace(dirichlet=dirichlet)
+hosted_cupy.get_default_memory_pool = lambda: pool
 hosted_cupy.cuda = types.SimpleNamespace(
+    MemoryPool=lambda: pool,
     Device=lambda index=None: Current("device", state.device if index is None else index),
     Stream=types.SimpleNamespace(from_external=lambda stream: Current("stream", stream.__cuda_stream__()[1])),
     get_current_stream=lambda: Current("stream", state.stream),

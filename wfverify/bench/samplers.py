@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
 
 import numpy as np
 
+from wfverify.audit.draws import SAMPLE_NUMBERS, judge_draws
 from wfverify.audit.functions import call as call_function
-from wfverify.audit.rounding import find_rounding
 from wfverify.checks.context import Context
 from wfverify.checks.laws import Diffusion, Group
 from wfverify.checks.measure import measure
@@ -33,28 +33,6 @@ class _FewLetters(Diffusion):
 
     def groups(self) -> list[Group]:
         return [[letter] for letter in sorted({0, 1, self.letters - 1})]
-
-
-def judge(
-    draws: np.ndarray,
-    truth: Diffusion,
-    precision: Precision,
-    false_alarm: float,
-    tolerance: float = 0.0,
-    own_law: Diffusion | None = None,
-) -> Accuracy:
-    """The verdict is by `own_law`, if an approximation has one. The error is always from the truth."""
-    found = measure(
-        Context(), lambda chunk: draws[chunk.start : chunk.start + chunk.size], own_law or truth, len(draws), precision
-    )
-    outcome = found.outcome(false_alarm, tolerance)
-    return Accuracy(
-        passed=outcome.passed,
-        summary=f"At τ = {truth.tau:g}, {outcome.summary}",
-        error=found.distance(own_law and truth) if found.valid else None,
-        sampling_error=found.distance_error(1 - CONFIDENCE),
-        draws=len(draws),
-    )
 
 
 class _Sampler(Work):
@@ -102,10 +80,23 @@ class Sampling(_Sampler):
         return worst.model_copy(update={"draws": sum(verdict.draws for verdict in verdicts)})
 
     def _judge(self, draws: np.ndarray, tau: float, false_alarm: float) -> Accuracy:
-        law = (self.batch.psi, self.batch.pi, self.batch.x0.tolist(), tau)
-        own_law = _FewLetters(*law, "griffiths") if self.method == "griffiths" else None
-        tolerance = EULER_TOLERANCE / self.steps if self.steps else 0.0
-        return judge(draws, _FewLetters(*law), Precision.of(self.batch.dtype), false_alarm, tolerance, own_law)
+        """An approximation is judged by its own theory. Its error is from the exact law all the same."""
+        truth = _FewLetters(self.batch.psi, self.batch.pi, self.batch.x0.tolist(), tau)
+        found = measure(
+            Context(),
+            lambda chunk: draws[chunk.start : chunk.start + chunk.size],
+            replace(truth, lineages="griffiths") if self.method == "griffiths" else truth,
+            len(draws),
+            Precision.of(self.batch.dtype),
+        )
+        outcome = found.outcome(false_alarm, EULER_TOLERANCE / self.steps if self.steps else 0.0)
+        return Accuracy(
+            passed=outcome.passed,
+            summary=f"At τ = {tau:g}, {outcome.summary}",
+            error=found.distance(truth) if found.valid else None,
+            sampling_error=found.distance_error(1 - CONFIDENCE),
+            draws=len(draws),
+        )
 
 
 @dataclass(frozen=True)
@@ -131,7 +122,14 @@ class Function(_Sampler):
         rows = np.concatenate(
             [call_function(self.draw, arguments | {"seed": seed}, *shapes).reshape(size, -1).copy() for seed in seeds]
         )
-        precision = find_rounding(rows[: 2**15]).precision
-        rows = rows.astype(np.float64)
-        points = np.hstack([rows, 1 - rows]) if rows.shape[1] == 1 else rows
-        return judge(points, self.law, precision, false_alarm, self.tolerance)
+        verdict = judge_draws(
+            Context(false_alarm=false_alarm),
+            self.law,
+            lambda chunk: rows[chunk.start : chunk.start + chunk.size],
+            rows[: max(SAMPLE_NUMBERS // letters, 16)],
+            draws=len(rows),
+            independence_draws=len(rows),
+            tolerance=self.tolerance,
+        )
+        outcome = verdict.outcome
+        return Accuracy(passed=outcome.passed, summary=outcome.summary, error=verdict.distance, draws=len(rows))

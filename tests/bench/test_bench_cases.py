@@ -1,0 +1,192 @@
+import re
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from support import hosted_arrays
+
+from wfverify import WrightFisher, get_threads
+from wfverify.bench import samplers
+from wfverify.bench.baselines import CuPyDirichlet, Floor, OneThread, TorchDirichlet, Write
+from wfverify.bench.case import CORES, Case
+from wfverify.bench.cases import all_cases, select
+from wfverify.bench.samplers import Sampling
+from wfverify.bench.stage import Skip, Stage, using_threads
+from wfverify.bench.values import Evidence
+from wfverify.bench.work import Batch, Work
+
+
+@pytest.fixture
+def stage(tmp_path):
+    return Stage("cpu", tmp_path)
+
+
+@pytest.mark.parametrize("device", ["cpu", "gpu"])
+def test_names_stay_apart_and_targets_have_their_baselines(device):
+    cases = all_cases(device)
+    assert len({re.sub(r"\W", "_", case.name) for case in cases}) == len(cases)
+    for case in cases:
+        assert case.baselines
+        assert {target.baseline for target in case.targets} <= {None, *case.baselines}
+
+
+def test_selection():
+    def names(*patterns, full=False):
+        return [case.name for case in select(all_cases("cpu"), patterns, full)]
+
+    assert "exact/C4/float64/row" in names("exact/C4")
+    assert set(names("exact")) < set(names("exact", full=True))
+    assert names("large/C4/*32", "size/exact/1") == ["size/exact/1", "large/C4/float32"]
+    assert not any(name.startswith("large") for name in names())
+    with pytest.raises(ValueError, match=r"matches no case.*checking/law"):
+        names("cheking/law")
+
+
+@pytest.mark.parametrize(("tau", "shape"), [("row", (128, 1)), ("element", (128, 500))])
+def test_each_call_gets_other_times(stage, tau, shape):
+    times = Batch(tau=tau).times(stage)
+    first, second = next(times), next(times)
+    assert first.shape == shape
+    assert not np.intersect1d(first, second).size
+    assert np.quantile(np.log10(first), [0, 0.5, 1]) == pytest.approx([-3, -1, 1], abs=0.6)
+
+
+@pytest.mark.parametrize("baseline", [Floor, TorchDirichlet])
+def test_baselines_draw_a_dirichlet_with_20_on_one_letter(stage, baseline):
+    draws = np.asarray(baseline(Batch(31, (20_000,))).prepare(stage)())
+    assert draws.shape == (20_000, 31)
+    assert draws.sum(axis=1) == pytest.approx(1)
+    assert draws.max(axis=1).mean() == pytest.approx((20 + 4 / 31) / 24, abs=0.005)
+
+
+def plant(monkeypatch, name, change):
+    right = getattr(WrightFisher, name)
+    monkeypatch.setattr(WrightFisher, name, lambda wf, x, tau, **options: change(right, wf, x, tau, options))
+
+
+def late(right, wf, x, tau, options):
+    return right(wf, x, 1.05 * tau, **options)
+
+
+def griffiths(right, wf, x, tau, options):
+    return right(wf, x, tau, **options | {"method": "griffiths"})
+
+
+def first_time_for_all(right, wf, x, tau, options):
+    return right(wf, x, tau.flat[0], **options)
+
+
+def fewer_steps(right, wf, x, tau, options):
+    return right(wf, x, tau, **options | {"steps": options["steps"] // 10})
+
+
+def last_row_unwritten(right, wf, x, tau, options):
+    draws = right(wf, x, tau, **options)
+    draws[-1] = 0
+    return draws
+
+
+@pytest.mark.parametrize(
+    ("work", "call", "fault"),
+    [
+        (Sampling(Batch(tau=0.1)), "noise", griffiths),
+        (Sampling(Batch()), "noise", first_time_for_all),
+        (Sampling(Batch(31, tau="element")), "noise", last_row_unwritten),
+        (Sampling(Batch(start="interior")), "sample", late),
+        (Sampling(Batch(tau=0.1), "griffiths"), "noise", late),
+        (Sampling(Batch(shape=(32, 500), tau=0.1), "sde", 50), "noise", fewer_steps),
+        (Evidence(Batch(tau=0.1)), "log_evidence", late),
+        (Evidence(Batch(tau=0.1), "evidence_and_lineages"), "evidence_and_lineages", late),
+    ],
+)
+def test_a_wrong_call_cannot_win(stage, monkeypatch, work, call, fault):
+    assert Case("", work).check(stage).passed
+    plant(monkeypatch, call, fault)
+    assert not Case("", work).check(stage).passed
+
+
+def test_an_approximation_passes_but_shows_its_error(stage):
+    exact, rough = (Case("", Sampling(Batch(tau=0.1), method)).check(stage) for method in ("exact", "griffiths"))
+    assert exact.error < exact.sampling_error
+    assert rough.passed
+    assert rough.error == pytest.approx(5.43e-3, abs=rough.sampling_error)
+
+
+def test_what_the_machine_cannot_hold_is_skipped(stage):
+    with pytest.raises(Skip, match="GB of memory"):
+        Case("", Sampling(Batch(1000, (10**10,)))).prepare(stage)
+    with pytest.raises(Skip, match="cores"):
+        Case("", Sampling(Batch()), threads=CORES + 1).prepare(stage)
+
+
+def test_a_containers_limit_counts(stage, tmp_path, monkeypatch):
+    monkeypatch.setattr("wfverify.bench.stage.CONTAINER_MEMORY", limit := tmp_path / "memory.max")
+    limit.write_text("max\n")
+    assert stage.free_bytes() > 10**6
+    limit.write_text("1000000\n")
+    assert stage.free_bytes() == 10**6
+
+
+def test_peak_memory_sees_temporaries(stage):
+    assert stage.peak_bytes(lambda: np.ones(10**6).sum()) == pytest.approx(8e6, rel=0.01)
+
+
+def test_threads_are_set_and_restored(stage):
+    class CountThreads(Work):
+        def prepare(self, stage):
+            return get_threads
+
+    before = get_threads()
+    with using_threads(3):
+        assert OneThread(Batch(), CountThreads(Batch())).prepare(stage)() == 1
+        assert get_threads() == 3
+    assert get_threads() == before
+
+
+def small(work):
+    shape = {0: (), 1: (200,), 2: (3, 60)}[len(work.batch.shape)]
+    return replace(work, batch=replace(work.batch, shape=shape))
+
+
+# One case of each kind: the others differ in size, or in a kernel that the back end's own tests run.
+@pytest.mark.parametrize(
+    "name",
+    [
+        "exact/C4/float64/row",
+        "exact/C4/float64/element",
+        "interior/C4/row",
+        "size/exact/1",
+        "large/C31/float64",
+        "size/evidence/1",
+        "evidence/C4/with-lineages",
+        "evidence/C4/element",
+        "logpdf/C4/letters",
+        "score/C4/interior/row",
+        "loss/gaussian/C4",
+        "loss/wright-fisher/C4",
+        "checking/law",
+    ],
+)
+def test_gpu_cases_run_on_the_card(card, tmp_path, monkeypatch, name):
+    monkeypatch.setattr(samplers, "CHECKED_NUMBERS", 2000)
+    (case,) = [case for case in all_cases("gpu") if case.name == name]
+    case, stage = replace(case, work=small(case.work)), Stage("gpu", tmp_path)
+    result = case.prepare(stage)()
+    for array in result if isinstance(result, tuple) else [result] * (result is not None):
+        assert isinstance(array, card.xp.ndarray)
+    accuracy = case.check(stage)
+    assert accuracy is None or accuracy.passed
+
+
+def test_gpu_baselines_run_on_the_card(card, tmp_path):
+    for baseline in (CuPyDirichlet, Write):
+        result = baseline(Batch(shape=(100,), dtype="float32")).prepare(Stage("gpu", tmp_path))()
+        assert isinstance(result, card.xp.ndarray)
+        assert (result.shape, result.dtype) == ((100, 4), np.float32)
+
+
+def test_each_gpu_call_waits_for_the_card(hosted_gpu, tmp_path):
+    call = Case("", Write(Batch())).prepare(Stage("gpu", tmp_path))
+    before = hosted_arrays.state.waits
+    call()
+    assert hosted_arrays.state.waits == before + 1
