@@ -1,7 +1,7 @@
 """Multinomial counts for a block of points: `kernels.points.multinomial`, with the cells sorted by method."""
 
 import numpy as np
-from numpy import float64, uint32, uint64
+from numpy import float64, int32, uint64
 from scipy.special import gammaln
 
 from ..kernels.binomial import (
@@ -75,7 +75,9 @@ def attempt_rejection(width: Index, tabulated: bool, words: Array, spare: Array)
     modes = p
     if tabulated:
         for j in range(width):
-            trials, hits, top = uint32(n[j]), uint32(max(k[j], 0.0)), uint32(modes[j])
+            words[0, j], words[1, j], words[2, j] = int32(n[j]), int32(max(k[j], 0.0)), int32(modes[j])
+        for j in range(width):
+            trials, hits, top = words[0, j], words[1, j], words[2, j]
             height[j] -= LOG_FACTORIALS[top] - LOG_FACTORIALS[hits]
             height[j] -= LOG_FACTORIALS[trials - top] - LOG_FACTORIALS[trials - hits]
     else:

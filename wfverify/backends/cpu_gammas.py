@@ -8,6 +8,7 @@ from ..kernels.philox import EXPONENTIAL, GAMMA
 from ..kernels.primitives import Array, Index, Key, real
 from ..kernels.variates import TAIL_WORDS, distance_from_ends, word_exponential
 from .cpu_blocks import VECTOR, fill_pending_words, fill_words, note_negative, store_accepted, whole_vectors
+from .vector_math import prefetch
 
 
 def convert_exponentials(source: Array, width: Index, row: Array) -> None:
@@ -23,8 +24,11 @@ def refine_exponentials(key: Key, first: Index, width: Index, letter: Index, sou
         j += 1
 
 
-def fill_exponentials(key: Key, first: Index, width: Index, words: Array, values: Array) -> None:
+def fill_exponentials(key: Key, first: Index, width: Index, words: Array, values: Array, out: Array) -> None:
+    """Meanwhile the block's part of `out` is fetched, a little at a time, so that writing it need not wait."""
     for letter in range(len(values)):
+        for cell in range(letter * width, (letter + 1) * width, 64 // out.itemsize):
+            prefetch(out, cell)
         if letter & 3 == 0:
             fill_words(key, first, width, EXPONENTIAL + (letter >> 2), 0, words)
         source = words[letter & 3]
@@ -96,6 +100,7 @@ def fill_unit_gammas(
     pending: Array,
     spare: Array,
     values: Array,
+    out: Array,
 ) -> None:
     """The variates of `kernels.points.unit_point`. `first` is even."""
     pairs, last = (size + 1) >> 1, len(values) - 1
@@ -103,7 +108,7 @@ def fill_unit_gammas(
     for j in range(whole_vectors(pairs)):
         shapes[0, j], shapes[1, j] = real(1.0 + m[2 * j]), real(1.0 + m[2 * j + 1])
     fill_gammas(key, first >> 1, pairs, shapes, words, pending, spare, own)
-    fill_exponentials(key, first, whole_vectors(size), words, values[:last])
+    fill_exponentials(key, first, whole_vectors(size), words, values[:last], out)
     for j in range(size):
         last_row[j] = values[tokens[j], j]
         values[tokens[j], j] = own[j & 1, j >> 1]

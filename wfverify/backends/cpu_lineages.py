@@ -3,23 +3,25 @@
 from numpy import float64, int32, uint64
 
 from ..kernels.lineages import (
+    ALIAS_COLUMNS,
     QUANTILE_TERMS,
     SHORTEST_TIME,
     alias_draw,
     grid_row,
     griffiths_count,
     griffiths_moments,
-    lineage_normal,
     may_die,
     quantile_count,
     quantile_polynomial,
     quantile_position,
     survivors,
 )
-from ..kernels.philox import LINEAGES
+from ..kernels.philox import LINEAGE_ALIAS, LINEAGE_NORMAL
 from ..kernels.primitives import Array, Double, Index, Key, sqrt
+from ..kernels.variates import normal_pair
 from .cpu_blocks import fill_words, whole_vectors
 
+COUNT_BITS = ALIAS_COLUMNS - 1
 SHARED_RUNS = 16  # With more runs of equal times in a block, it is quicker to share nothing.
 
 
@@ -48,22 +50,27 @@ def fill_from_alias(
     counts: Array,
 ) -> None:
     """Counts for the times from `switch_time` on. The steps are apart so that no branch waits for the table."""
-    gaps = spare[0]
+    gaps, width = spare[0], whole_vectors(size)
     row, gap = grid_row(max(times[0], switch_time), switch_time)
     if equal:
-        for j in range(whole_vectors(size)):
+        for j in range(width):
             rows[j], gaps[j] = row, gap
     else:
-        for j in range(whole_vectors(size)):
+        for j in range(width):
             rows[j], gaps[j] = grid_row(max(times[j], switch_time), switch_time)
-    for j in range(whole_vectors(size)):
-        rows[j] = alias_draw(alias, rows[j], words[0, j], words[1, j])
-    for j in range(whole_vectors(size)):
-        counts[j] = float64(int32(rows[j]))
-        rows[j] = may_die(counts[j], gaps[j], psi, words[2, j], words[3, j])
+    fill_words(key, first >> 1, whole_vectors(width >> 1), LINEAGE_ALIAS, 0, words)
+    # From here on, `rows` holds each point's low word, with its count in place of the bits that chose the column.
+    for pair in range(width >> 1):
+        for odd in range(2):
+            high, low = words[2 * odd, pair], words[2 * odd + 1, pair]
+            rows[2 * pair + odd] = (low & ~COUNT_BITS) | alias_draw(alias, rows[2 * pair + odd], high, low)
+    dying = words[0]
+    for j in range(width):
+        counts[j] = float64(int32(rows[j] & COUNT_BITS))
+        dying[j] = may_die(counts[j], gaps[j], psi, rows[j])
     for j in range(size):
-        if rows[j]:
-            counts[j] = survivors(counts[j], gaps[j], psi, words[2, j], words[3, j], key, first + j)
+        if dying[j]:
+            counts[j] = survivors(counts[j], gaps[j], psi, rows[j], key, first + j)
 
 
 def fill_from_quantile(
@@ -104,10 +111,9 @@ def fill_lineages(
     spare: Array,
     counts: Array,
 ) -> None:
-    """A time of 0 gets some harmless count, which the caller then ignores."""
+    """`first` is even. A time of 0 gets some harmless count, which the caller then ignores."""
     width = whole_vectors(size)
     normals, coefficients = spare[5], spare[6]
-    fill_words(key, first, width, LINEAGES, 0, words)
     early = changes = 0
     for j in range(width):
         early += times[j] < switch_time
@@ -117,8 +123,9 @@ def fill_lineages(
         fill_from_alias(key, first, size, times, changes == 0, psi, switch_time, alias, words, rows, spare, counts)
     if early == 0 and not griffiths:
         return
-    for j in range(width):
-        normals[j] = lineage_normal(words[0, j], words[1, j], words[2, j])
+    fill_words(key, first >> 1, whole_vectors(width >> 1), LINEAGE_NORMAL, 0, words)
+    for pair in range(whole_vectors(width >> 1)):
+        normals[2 * pair], normals[2 * pair + 1] = normal_pair(words[0, pair], words[1, pair], words[2, pair])
     if changes > SHARED_RUNS and not griffiths:
         fill_from_quantile(size, times, switch_time, quantile, normals, spare, counts)
         return

@@ -18,12 +18,13 @@ from .cpu_blocks import VECTOR, fill_words, whole_vectors
 from .cpu_gammas import fill_exponentials, fill_gammas, fill_unit_gammas
 from .cpu_lineages import fill_lineages
 from .cpu_panels import read_panels as read_panels
+from .vector_math import transpose_tile
 
 
 def block_size(points: Index, letters: Index) -> tuple[Index, Index]:
     """Points in a block, and columns of scratch: an odd number of vectors, so that rows do not evict each other."""
-    block = 256 if letters <= 16 else 128 if letters <= 256 else 32 if letters <= 8192 else 8
-    return block, (max(whole_vectors(min(block, points)), 16) + VECTOR) | VECTOR
+    block = 256 if letters <= 16 else 128 if letters <= 256 else 32 if letters <= 16384 else 16
+    return block, whole_vectors(min(block, points)) | VECTOR
 
 
 def fill_broadcast(source: Array, stride: Index, repeat: Index, first: Index, size: Index, row: Array) -> None:
@@ -47,20 +48,14 @@ def fill_broadcast(source: Array, stride: Index, repeat: Index, first: Index, si
 
 
 def write_rows(cells: Array, factors: Array, size: Index, out: Array) -> None:
-    letters = uint64(len(cells))
-    if letters == 4:  # With the stride known, LLVM transposes in registers.
-        for j in range(size):
-            for letter in range(4):
-                out[4 * j + letter] = cells[letter, j] * factors[j]
-        return
-    for group in range(size >> 2):
-        for letter in range(len(cells)):
-            for j in range(4):
-                point = uint64(4 * group + j)
-                out[point * letters + uint64(letter)] = cells[letter, point] * factors[point]
-    for j in range(size & -4, size):
-        for letter in range(len(cells)):
-            out[uint64(j) * letters + uint64(letter)] = cells[letter, j] * factors[j]
+    letters = len(cells)
+    tiled = size & -4 if letters >= 4 else 0
+    for point in range(0, tiled, 4):
+        for letter in range(0, letters, 4):
+            transpose_tile(cells, min(letter, letters - 4), point, factors, out)
+    for letter in range(letters):
+        for j in range(uint64(tiled), uint64(size)):
+            out[j * uint64(letters) + uint64(letter)] = cells[letter, j] * factors[j]
 
 
 def keep_starts_at_time_zero(
@@ -173,14 +168,17 @@ def draw_points(
     points = len(out) // letters
     block, columns = block_size(points, letters)
     integers = np.zeros((6, 3 * columns), uint32)
-    doubles = np.zeros((2 + SPARE_ROWS + (0 if FROM_LETTERS else letters), columns))
-    reals = np.zeros((3 * letters + 3, columns), real)
+    doubles = np.zeros((2 + SPARE_ROWS, columns + VECTOR))
+    split = np.empty((0 if FROM_LETTERS else letters, columns))
+    reals = np.empty((3 * letters + 3, columns), real)
     words, pending, tokens, retried = integers[:4], integers[4], integers[5], np.empty((6, 3 * columns), real)
-    tau, m, spare_doubles = doubles[0], doubles[1], doubles[2 : 2 + SPARE_ROWS]
+    tau, m, spare_doubles = doubles[0], doubles[1], doubles[2:]
     spare, cells, counts, exponents = reals[:3], reals[3 : 3 + letters], reals[3 + letters : -letters], reals[-letters:]
+    cells[-1] = 1
     for first in range((start + block - 1) & -block, stop, block):
         size = min(block, points - first)
         width = whole_vectors(size)
+        rows = out[first * letters :]
         fill_broadcast(times, 1, time_repeat, first, size, tau)
         fill_lineages(
             key,
@@ -200,13 +198,12 @@ def draw_points(
         if FROM_LETTERS:
             fill_broadcast(starts, 1, start_repeat, first, size, tokens)
             if mode & UNIT:
-                fill_unit_gammas(key, first, size, m, tokens, words, pending, retried, cells)
+                fill_unit_gammas(key, first, size, m, tokens, words, pending, retried, cells, rows)
             else:
                 for letter in range(letters):
                     for j in range(width):
                         counts[letter, j] = real(m[j]) if tokens[j] == letter else real(0)
         else:
-            split = doubles[2 + SPARE_ROWS :]
             fill_starts(starts, start_repeat, first, size, tokens, split)
             split_counts(key, first, size, m, words, pending, spare_doubles, split)
             for letter in range(letters):
@@ -214,11 +211,11 @@ def draw_points(
                     counts[letter, j] = split[letter, j]
         if not mode & UNIT:
             if mode & BOOSTED:
-                fill_exponentials(key, first, width, words, exponents)
+                fill_exponentials(key, first, width, words, exponents, rows)
             counts_to_shapes(shapes, width, (mode & BOOSTED) != 0, spare[0], exponents, counts)
             fill_gammas(key, first, size, counts, words, pending, retried, cells)
         gammas_to_points(psi, m, shapes[2 * letters], mode, width, exponents, spare, spare_doubles[0], cells)
-        write_rows(cells, spare[2], size, out[first * letters :])
+        write_rows(cells, spare[2], size, rows)
         keep_starts_at_time_zero(tau, first, size, starts, start_repeat, letters, mode, out)
 
 
@@ -316,11 +313,12 @@ def draw_counts(
     block, columns = block_size(points, letters)
     integers = np.zeros((5, columns), uint32)
     doubles = np.empty((1 + SPARE_ROWS + letters, columns))
-    ones = np.ones(columns)
     n, spare, cells = doubles[0], doubles[1 : 1 + SPARE_ROWS], doubles[1 + SPARE_ROWS :]
     for first in range((start + block - 1) & -block, stop, block):
         size = min(block, points - first)
         fill_broadcast(trials, 1, trial_repeat, first, size, n)
         fill_starts(weights, weight_repeat, first, size, integers[4], cells)
         split_counts(key, first, size, n, integers[:4], integers[4], spare, cells)
-        write_rows(cells, ones, size, out[first * letters :])
+        for j in range(size):
+            for letter in range(letters):
+                out[uint64((first + j) * letters + letter)] = cells[letter, j]

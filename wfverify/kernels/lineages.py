@@ -2,13 +2,14 @@
 
 Before `switch_time`, M is large, and is the floor of its quantile function at a normal variate. From then on, M
 comes from an alias table at an earlier grid time, and the death chain runs exactly over the gap.
+Elements 2k and 2k + 1 share a call for their normals, or for their alias draws.
 """
 
-from numpy import float64, int32, int64, uint64
+from numpy import float64, int32, int64, uint32, uint64
 
-from .philox import LINEAGES, philox
+from .philox import DEATHS, LINEAGE_ALIAS, LINEAGE_NORMAL, philox
 from .primitives import Array, Double, Index, Key, Word, abs, expm1, floor, log, sqrt
-from .variates import normal, uniform
+from .variates import normal_pair, uniform
 
 SHORTEST_TIME = 1e-6
 GRID_TIMES = 2048
@@ -20,8 +21,10 @@ def death_rate(m: Double, psi: Double) -> Double:
     return 0.5 * m * (m - 1.0 + psi)
 
 
-def lineage_normal(high: Word, low: Word, angle: Word) -> Double:
-    return float64(normal(high, low, angle))
+def lineage_normal(key: Key, element: Index) -> Double:
+    high, low, angle, _fourth = philox(key, element >> 1, LINEAGE_NORMAL, 0)
+    even, odd = normal_pair(high, low, angle)
+    return float64(odd if (element & 1) == 1 else even)
 
 
 def grid_row(tau: Double, switch_time: Double) -> tuple[Index, Double]:
@@ -31,28 +34,34 @@ def grid_row(tau: Double, switch_time: Double) -> tuple[Index, Double]:
 
 
 def alias_draw(alias: Array, row: Index, high: Word, low: Word) -> Index:
-    """An entry holds a threshold in its top 56 bits and the alias in the other 8."""
-    bits = (uint64(high) << uint64(32)) | uint64(low)
-    column = bits & uint64(ALIAS_COLUMNS - 1)
+    """An entry holds a threshold in its top 56 bits and the alias in the other 8. The draw uses 40 bits and 8."""
+    bits = (uint64(high) << uint64(32)) | (uint64(low) & uint64(0xFF000000)) | uint64(1 << 23)
+    column = uint64(low) & uint64(ALIAS_COLUMNS - 1)
     entry = alias[uint64(row) * uint64(ALIAS_COLUMNS) + column]
-    other = entry & uint64(ALIAS_COLUMNS - 1)
-    return int64(column if (bits | uint64(ALIAS_COLUMNS - 1)) < entry else other)
+    return int64(column if bits < entry else entry & uint64(ALIAS_COLUMNS - 1))
 
 
-def may_die(m: Double, gap: Double, psi: Double, high: Word, low: Word) -> bool:
+def first_wait(low: Word) -> Double:
+    """The leading 16 bits, which the alias draw leaves, of the uniform that times the first death."""
+    return float64(int32((low >> uint32(8)) & uint32(0xFFFF))) * 2.0**-16
+
+
+def may_die(m: Double, gap: Double, psi: Double, low: Word) -> bool:
     """False only where `survivors` would return m. A zero rate over an infinite gap is NaN, and so False."""
-    return uniform(high, low) < death_rate(m, psi) * gap
+    return first_wait(low) < death_rate(m, psi) * gap
 
 
-def survivors(m: Double, gap: Double, psi: Double, high: Word, low: Word, key: Key, element: Index) -> Double:
-    wait = -log(1.0 - uniform(high, low))
+def survivors(m: Double, gap: Double, psi: Double, low: Word, key: Key, element: Index) -> Double:
+    a, b, c, d = philox(key, element, DEATHS, 0)
+    wait = -log((1.0 - 2.0**-16 - first_wait(low)) + uniform(a, b) * 2.0**-16)
     deaths = 0
     while wait < death_rate(m, psi) * gap:
         gap -= min(wait / death_rate(m, psi), 1e308)
         m -= 1.0
         deaths += 1
-        next_high, next_low, _third, _fourth = philox(key, element, LINEAGES, deaths)
-        wait = -log(uniform(next_high, next_low))
+        if (deaths & 1) == 0:
+            a, b, c, d = philox(key, element, DEATHS, deaths)
+        wait = -log(uniform(c, d) if (deaths & 1) == 1 else uniform(a, b))
     return m
 
 
@@ -104,15 +113,16 @@ def lineages(
     key: Key,
     element: Index,
 ) -> Double:
-    a, b, c, d = philox(key, element, LINEAGES, 0)
     if griffiths:
         mean, deviation = griffiths_moments(tau, psi)
-        return griffiths_count(mean, deviation, psi, lineage_normal(a, b, c))
+        return griffiths_count(mean, deviation, psi, lineage_normal(key, element))
     if tau >= switch_time:
         row, gap = grid_row(tau, switch_time)
-        m = float64(alias_draw(alias, row, a, b))
-        return survivors(m, gap, psi, c, d, key, element) if may_die(m, gap, psi, c, d) else m
-    z = lineage_normal(a, b, c)
+        a, b, c, d = philox(key, element >> 1, LINEAGE_ALIAS, 0)
+        low = d if (element & 1) == 1 else b
+        m = float64(alias_draw(alias, row, c if (element & 1) == 1 else a, low))
+        return survivors(m, gap, psi, low, key, element) if may_die(m, gap, psi, low) else m
+    z = lineage_normal(key, element)
     position = quantile_position(sqrt(tau), switch_time)
     polynomial = 0.0
     chebyshev = 1.0

@@ -8,7 +8,9 @@ LOW = uint64(0xFFFFFFFF)
 HALF = uint64(32)
 
 # A lane is a stage plus a letter, so that no two uses share bits.
-LINEAGES = 0 << 20
+LINEAGE_NORMAL = 0
+LINEAGE_ALIAS = 1
+DEATHS = 2
 SPLIT = 1 << 20
 GAMMA = 2 << 20
 EXPONENTIAL = 3 << 20

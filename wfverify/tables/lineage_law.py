@@ -15,7 +15,7 @@ from scipy import special
 from ..kernels.lineages import death_rate
 from ..kernels.stirling import stirling_tail
 
-Floats = NDArray[np.float64]
+Floats = NDArray[np.floating]
 
 STEP = 0.25  # In widths of the saddle.
 NODES = STEP * np.arange(48)

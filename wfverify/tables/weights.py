@@ -76,7 +76,7 @@ def _time_panel(psi: float, row: int) -> tuple[int, Floats]:
 
 def first_ratio(psi: float, row: int) -> float:
     """ψ q₁/q₀ at the start of a time panel, where it is largest."""
-    log_laws = np.polynomial.polynomial.polyval(-1, _time_panel(psi, row)[1][:, :2])
+    log_laws = (-1.0) ** np.arange(TERMS) @ _time_panel(psi, row)[1][:, :2]
     return math.exp(math.log(psi) + log_laws[1] - log_laws[0])
 
 
