@@ -19,9 +19,9 @@ def describe(device: str = "cpu") -> Machine:
     versions = {"python": platform.python_version(), **{name: version(name) for name in PACKAGES}}
     card = {}
     if device == "gpu":
-        from wfverify.backends import gpu
+        from wfverify.backends.gpu import describe as describe_card
 
-        card = gpu.describe()
+        card = describe_card()
         versions |= card.pop("versions")
     return Machine(
         cpu=_cpu_name(), cores=config.NUMBA_DEFAULT_NUM_THREADS, system=platform.platform(), versions=versions, **card

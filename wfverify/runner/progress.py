@@ -14,7 +14,7 @@ class Display:
         self.console = Console(stderr=True, highlight=False, markup=False, emoji=False, soft_wrap=True)
         columns = TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn(), TimeElapsedColumn()
         self.bars = Progress(*columns, console=self.console, transient=True, disable=not self.console.is_terminal)
-        self.whole = self.bars.add_task(f"{checks} checks", total=checks)
+        self.whole = self.bars.add_task("checks", total=checks)
         self.running: dict[str, TaskID] = {}
         self.checks, self.finished, self.logged = checks, 0, time.monotonic()
 
