@@ -34,6 +34,7 @@ CHECKS = {
     "same_values": "devices",
     "elbo_by_quadrature": "limits.agreement",
     "elbo_of_sequences": "limits.agreement",
+    "stderr_covers": "limits.coverage",
     "gaussian_limit": "limits.convergence",
     "simplex_limit": "limits.convergence",
     "one_copy_is_discrete": "limits.convergence",
@@ -44,6 +45,10 @@ CHECKS = {
     "reverse_steps": "limits.reverse",
     "argmax_differs": "limits.lookalikes",
     "stick_breaking_differs": "limits.lookalikes",
+    "learns_likelihood": "training.learning",
+    "limits_transfer": "training.learning",
+    "generated_words": "training.generated",
+    "guided_words": "training.generated",
 }
 
 

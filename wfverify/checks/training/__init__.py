@@ -1,0 +1,1 @@
+"""Claims about a learned model. These checks need the extra `train`."""

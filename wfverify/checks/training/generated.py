@@ -1,0 +1,124 @@
+"""A trained network's sequences have the source's words, and under guidance those of the chosen class."""
+
+from functools import partial
+from itertools import product
+from typing import Annotated
+
+import numpy as np
+import torch
+from pydantic import Field
+
+from wfverify.checks.context import Context
+from wfverify.checks.limits.cases import standard_errors
+from wfverify.checks.parameters import Positive, Steps
+from wfverify.checks.training.models import DEFAULT_STEPS, TrainingSteps, trained
+from wfverify.results import Curve, Figure, Outcome, Plot
+from wfverify.train.model import Limit, Settings
+from wfverify.train.sampling import sample
+from wfverify.train.sequences import ALPHABETS, SOURCE
+
+Count = Annotated[int, Field(ge=32, le=10**6)]
+Length = Annotated[int, Field(ge=32, le=10**4)]
+WORD = 3
+PASS_CHANCES = np.array([0.4, 1.0, 0.9, 0.3])
+"""The two classes: a sequence of the source is in the first if every letter passes a test, each with this chance."""
+
+
+def generated_words(
+    context: Context,
+    *,
+    process: Limit,
+    steps: TrainingSteps = DEFAULT_STEPS,
+    count: Count = 128,
+    length: Length = 500,
+    reverse_steps: Steps = 100,
+    tolerance: Positive = 0.002,
+) -> Outcome:
+    """Generated sequences have the source's frequencies of single letters, pairs and triples."""
+    model = trained(Settings(steps=steps, seed=context.seed), context.device).model
+    rows = np.concatenate(list(sample(model, process, (count, length), steps=reverse_steps, rng=context.rng)))
+    return judge_words(context, rows, word_law(np.ones(SOURCE.letters), length), tolerance, f"{process} generation")
+
+
+def guided_words(
+    context: Context,
+    *,
+    steps: TrainingSteps = DEFAULT_STEPS,
+    count: Count = 64,
+    length: Length = 500,
+    reverse_steps: Steps = 100,
+    tolerance: Positive = 0.002,
+    scale: float = 1.0,
+) -> Outcome:
+    """Steered by the exact classifier of a two-class source, simplex generation has the class's conditional law."""
+    model = trained(Settings(steps=steps, seed=context.seed), context.device).model
+    options: dict = {"steps": reverse_steps, "rng": context.rng, "classifier": exact_classifier, "scale": scale}
+    rows = np.concatenate(list(sample(model, "simplex", (count, length), **options)))
+    truth = word_law(PASS_CHANCES, length)
+    outcome = judge_words(context, rows, truth, tolerance, "guided generation")
+    unguided = np.abs(truth - word_law(np.ones(SOURCE.letters), length)).max()
+    outcome.summary += f"; the class differs from the source by {unguided:.3f}"
+    return outcome
+
+
+def exact_classifier(features: torch.Tensor) -> torch.Tensor:
+    """log p(first class | evidence): the evidence's likelihood with every letter passing, over that without."""
+    like = partial(torch.tensor, dtype=features.dtype, device=features.device)
+    local = torch.stack([features * like(PASS_CHANCES), features]).unbind(dim=2)
+    message, transition, totals = like(SOURCE.initial), like(SOURCE.transition), []
+    for each in local:
+        message = message * each
+        totals.append(message.sum(dim=-1, keepdim=True))
+        message = (message / totals[-1]) @ transition
+    passing, either = torch.cat(totals, dim=-1).log().sum(dim=-1)
+    return passing - either
+
+
+def word_law(chances: np.ndarray, length: int) -> np.ndarray:
+    """The expected share of each triple in the source's sequences, given that all their letters pass."""
+    step = SOURCE.transition * chances
+    before, after = [SOURCE.initial * chances], [np.ones(len(chances))]
+    for _ in range(length - WORD):
+        before.append(before[-1] @ step / before[-1].sum())
+        after.append(step @ after[-1] / after[-1].sum())
+    words = np.einsum("pa,ab,bc,pc->pabc", before, step, step, after[::-1])
+    return (words / words.sum(axis=(1, 2, 3), keepdims=True)).mean(axis=0)
+
+
+def judge_words(context: Context, rows: np.ndarray, truth: np.ndarray, tolerance: float, what: str) -> Outcome:
+    """Sequences are independent, so their spread gives the errors. `tolerance` is for the network and the steps."""
+    letters = len(truth)
+    words = np.ravel_multi_index(np.lib.stride_tricks.sliding_window_view(rows, WORD, axis=1).T, truth.shape).T
+    shares = np.array([np.bincount(row, minlength=truth.size) for row in words]) / words.shape[1]
+    shares, expected = _with_prefixes(shares, letters), _with_prefixes(truth.reshape(1, -1), letters)[0]
+    found = shares.mean(axis=0)
+    # A rare word may happen to be missing, so its error is no less than that of independent words.
+    stderr = np.sqrt(np.maximum(shares.var(axis=0, ddof=1) / len(rows), expected * (1 - expected) / words.size))
+    allowed = tolerance + stderr * standard_errors(context.false_alarm / len(found), len(rows) - 1)
+    errors, triples = np.abs(found - expected), slice(-truth.size, None)
+    worst = int(np.argmax(errors / allowed))
+    names = ["".join(word) for size in range(1, WORD + 1) for word in product(ALPHABETS["dna"], repeat=size)]
+    points = Curve(label="words", x=expected.tolist(), y=found.tolist(), style="points")
+    points.low, points.high = (found - 2 * stderr).tolist(), (found + 2 * stderr).tolist()
+    ends = [float(expected.min()), float(expected.max())]
+    curves = [Curve(label="equal", x=ends, y=ends, style="dashed"), points]
+    figure = Figure(
+        title=f"Words of {what}",
+        caption="Each point is a word of one to three letters. Bars are two standard errors.",
+        panels=[Plot(x_label="true frequency", y_label="generated", log_x=True, log_y=True, curves=curves)],
+    )
+    return Outcome(
+        passed=bool((errors <= allowed).all()),
+        summary=f"{what}: triples within {errors[triples].max():.4f} of their frequencies; the nearest word to its "
+        f"limit is {names[worst]}, {found[worst]:.4f} ± {stderr[worst]:.4f} for {expected[worst]:.4f}",
+        error=float(errors[worst]),
+        tolerance=float(allowed[worst]),
+        would_catch=f"a triple's frequency off by {np.max((allowed + 3 * stderr)[triples]):.3f}",
+        draws=rows.size,
+        figures=[figure],
+    )
+
+
+def _with_prefixes(triples: np.ndarray, letters: int) -> np.ndarray:
+    """Each row's shares of first letters, of first pairs and of whole triples, side by side."""
+    return np.hstack([triples.reshape(len(triples), letters**size, -1).sum(axis=2) for size in range(1, WORD + 1)])
