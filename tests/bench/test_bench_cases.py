@@ -10,6 +10,7 @@ from wfverify.bench import samplers
 from wfverify.bench.baselines import CuPyDirichlet, Floor, OneThread, TorchDirichlet, Write
 from wfverify.bench.case import CORES, Case
 from wfverify.bench.cases import all_cases, select
+from wfverify.bench.programs import FirstCall, RunCommand
 from wfverify.bench.samplers import Sampling
 from wfverify.bench.stage import Skip, Stage, using_threads
 from wfverify.bench.values import Evidence
@@ -190,3 +191,15 @@ def test_each_gpu_call_waits_for_the_card(hosted_gpu, tmp_path):
     before = hosted_arrays.state.waits
     call()
     assert hosted_arrays.state.waits == before + 1
+
+
+def test_the_first_call_script_draws_on_the_card(hosted_gpu, tmp_path, monkeypatch):
+    namespace = {}
+    monkeypatch.setattr(FirstCall, "_run", lambda work, script: exec(script, namespace))
+    FirstCall(Batch(shape=(1,), tau=0.1), evidence=True).prepare(Stage("gpu", tmp_path))()
+    assert isinstance(namespace["x"], hosted_gpu.xp.ndarray)
+
+
+def test_a_program_that_fails_is_not_timed(stage):
+    with pytest.raises(RuntimeError, match=r"exit status 2.*no-such-suite"):
+        RunCommand(Batch(), ("no-such-suite",)).prepare(stage)()

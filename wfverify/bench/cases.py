@@ -12,7 +12,7 @@ from .case import CORES, Case, yardstick
 from .programs import CheckCommand, CheckFile, CheckLaw, FirstCall, Program, RunCommand
 from .samplers import Sampling
 from .timings import Target
-from .values import Density, Evidence, LineageLaw, Loss, Reference
+from .values import Density, Evidence, LineageLaw, Loss, Reference, TrainingStep
 from .work import Batch, Work
 
 ALPHABETS: dict[str, dict[str, Any]] = {
@@ -156,6 +156,13 @@ class _List:
             target = Target(limit=0.1, baseline="100 copies")
             yield self.case(f"loss/{population}/10000", many, target, beside={"100 copies": few})
 
+    def training(self) -> Iterator[Case]:
+        for limit in ("discrete", "gaussian", "simplex"):
+            for rows, length in ((32, 64), (128, 500)):
+                work = TrainingStep(Batch(shape=(rows, length), dtype="float32"), limit)
+                quick = limit == "simplex" or (rows == 32) == self.on_cpu
+                yield self.case(f"training/{limit}/{rows}x{length}", work, quick=quick)
+
     def programs(self) -> Iterator[Case]:
         batch, point = Batch(shape=(10**6,), tau=0.1), Batch(shape=(1,), tau=0.1)
         yield self.case("checking/law", CheckLaw(batch), *self.floor(0.5))
@@ -179,8 +186,8 @@ class _List:
 
 def all_cases(device: Device) -> list[Case]:
     made = _List(device)
-    groups = [made.exact(), made.sizes(), made.methods(), made.values(), made.losses(), made.programs()]
-    groups += [made.threads(), made.host_values()] * made.on_cpu + [made.baselines()]
+    groups = [made.exact(), made.sizes(), made.methods(), made.values(), made.losses(), made.training()]
+    groups += [made.threads(), made.host_values()] * made.on_cpu + [made.programs(), made.baselines()]
     cases = [case for group in groups for case in group]
     order = list(dict.fromkeys(case.name.partition("/")[0] for case in cases))
     return sorted(cases, key=lambda case: order.index(case.name.partition("/")[0]))

@@ -1,4 +1,4 @@
-"""The evidence, the density, the mpmath references and the losses as timed work."""
+"""The evidence, the density, the mpmath references, the losses and a training step as timed work."""
 
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
@@ -8,7 +8,7 @@ import numpy as np
 from wfverify import Discrete, Gaussian, Moran, MutationOnly, rates, reference
 from wfverify.processes.protocol import Process
 
-from .stage import Call, Stage
+from .stage import Call, Skip, Stage
 from .timings import Accuracy
 from .work import Work
 
@@ -125,3 +125,24 @@ class Loss(Work):
             return seen.evidence, seen.loss_rate(logits, tokens)
 
         return call
+
+
+@dataclass(frozen=True)
+class TrainingStep(Work):
+    """The trainer's default network: data, noise, evidence, loss, gradient and update, in float32."""
+
+    process: Literal["discrete", "gaussian", "simplex"]
+
+    copies_held: ClassVar[int] = 120
+    memory_is_traced: ClassVar[bool] = False
+
+    def prepare(self, stage: Stage) -> Call:
+        try:
+            from wfverify.train.loop import Training
+            from wfverify.train.model import Settings
+        except ImportError as missing:
+            raise Skip(str(missing)) from None
+        rows, length = self.batch.shape
+        # With so many steps to go, the learning rate stays put however long this is timed.
+        settings = Settings(batch=rows, length=length, processes=(self.process,), steps=10**9, learning_rate=1e-3)
+        return Training(settings, device=stage.torch()[1]).step
