@@ -20,17 +20,18 @@ class _Dirichlet(Work):
 
     copies_held: ClassVar[int] = 2
 
-    def concentrations(self, stage: Stage) -> np.ndarray:
-        a = np.tile(self.alpha or self.batch.process.alpha, (self.points, 1))
-        a[np.arange(self.points), self.batch.tokens(stage).ravel()] += FREE_LINEAGES
-        return a
+    def concentrations(self, stage: Stage, dtype: str) -> Any:
+        """Built on the stage's device, since for a card they run to gigabytes."""
+        alpha = stage.place.take(self.alpha or self.batch.process.alpha, dtype)
+        tokens = stage.place.take(self.batch.tokens(stage).reshape(-1, 1))
+        return stage.xp.where(tokens == stage.xp.arange(len(alpha)), alpha + FREE_LINEAGES, alpha)
 
 
 class Floor(_Dirichlet):
-    """NumPy's gammas, normalised: always on the host, and in float64."""
+    """NumPy's gammas, normalised: in float64, whatever the case's dtype."""
 
     def prepare(self, stage: Stage) -> Call:
-        a, rng = self.concentrations(stage), stage.rng
+        a, rng = self.concentrations(stage, "float64"), stage.rng
 
         def call() -> np.ndarray:
             g = rng.standard_gamma(a)
@@ -45,15 +46,15 @@ class TorchDirichlet(_Dirichlet):
     memory_is_traced = False
 
     def prepare(self, stage: Stage) -> Call:
-        torch, device = stage.torch()
-        a = torch.from_numpy(self.concentrations(stage).astype(self.batch.dtype, copy=False)).to(device)
+        torch, _ = stage.torch()
+        a = torch.from_dlpack(self.concentrations(stage, self.batch.dtype))
         # PyTorch's check of `a` would wait for the card, and would refuse a letter whose α is 0.
         return lambda: torch.distributions.Dirichlet(a, validate_args=False).sample()
 
 
 class CuPyDirichlet(_Dirichlet):
     def prepare(self, stage: Stage) -> Call:
-        a = stage.place.take(self.concentrations(stage), self.batch.dtype)
+        a = self.concentrations(stage, self.batch.dtype)
         return lambda: stage.xp.random.dirichlet(a, dtype=self.batch.dtype)
 
 

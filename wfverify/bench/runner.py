@@ -39,6 +39,7 @@ def run_cases(
 ) -> Timings:
     """`track` may show progress. A case that fails is recorded as such, and the rest go on."""
     started, described = perf_counter(), machine.describe(device)
+    described.versions["wfverify"] = machine.release()
     found = {
         case.name: Timing(parameters=case.parameters, threads=case.threads, targets=list(case.targets))
         for case in cases

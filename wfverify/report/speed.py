@@ -38,12 +38,15 @@ def multiple(ratio: Interval) -> str:
     return f"{ratio.value:.3g}× ({ratio.low:.3g}–{ratio.high:.3g})"
 
 
-def _spread(interval: Interval) -> str:
+def _spread(interval: Interval, case: Timing) -> str:
+    if case.times and len(case.times.seconds) == 1:
+        return "(one round)"
     return f"±{max(interval.high - interval.value, interval.value - interval.low) / interval.value:.0%}"
 
 
-def timed(seconds: Interval) -> str:
-    return f"{duration(seconds.value)} {_spread(seconds)}"
+def timed(case: Timing) -> str:
+    seconds = estimates.seconds(case)
+    return f"{duration(seconds.value)} {_spread(seconds, case)}"
 
 
 def absence(case: Timing) -> str:
@@ -66,7 +69,7 @@ def _target_rows(run: Timings) -> Iterator[Row]:
                 yield [name, _promise(target), why, "not measured"]
             else:
                 close = ", within noise" * (measured.low <= target.limit <= measured.high)
-                shown = multiple(measured) if target.baseline else timed(measured)
+                shown = multiple(measured) if target.baseline else timed(case)
                 yield [name, _promise(target), shown, ("met" if met else "MISSED") + close]
 
 
@@ -103,7 +106,7 @@ def cases_table(run: Timings) -> Table:
         rows.append(
             [
                 name,
-                timed(estimates.seconds(case)),
+                timed(case),
                 duration(1 / estimates.rate(case).value),
                 _speeds(case, run.bandwidth),
                 "" if case.first_call_seconds is None else duration(case.first_call_seconds),
@@ -149,7 +152,7 @@ def _rate(case: Timing) -> str:
     if not case.counts:
         return absence(case).partition(":")[0]
     rate = estimates.rate(case)
-    return f"{amount(rate.value)}/s {_spread(rate)}"
+    return f"{amount(rate.value)}/s {_spread(rate, case)}"
 
 
 def numbers_table(run: Timings) -> Table:
