@@ -25,6 +25,8 @@ END_SHARE = 1 / 8
 """This share of each group is noised to τ_min, for the reconstruction term."""
 # By default there are enough passes for this many degrees of freedom in the variance, and this many noisy letters.
 FREEDOM, LETTERS = 48, 2**16
+# An estimate must expect to meet this many of a process's rare losses. By default it stops at MOST_LETTERS.
+RARE_LOSSES, MOST_LETTERS = 200, 2**26
 BATCH_NUMBERS = 2**18
 
 
@@ -167,9 +169,7 @@ def _score(
         repeats = math.ceil(STRATA / sequences)
         members = rng.permutation(np.arange(sequences * repeats) % sequences)
         groups = len(members) // STRATA
-        if passes is None:
-            passes = max(1 + math.ceil(FREEDOM / groups), math.ceil(LETTERS / (data.letters * repeats)))
-        passes = inputs.whole_number("passes", passes, 2, 10**8)
+        passes = _count_passes(process, passes, groups, data.letters * repeats)
 
         sums = np.zeros((passes, groups, len(predictors), 2))
         together = max(batch // len(members), 1)
@@ -183,6 +183,21 @@ def _score(
                 np.add.at(sums.reshape(-1, len(predictors), 2), cells[part], totals)
         prior = data.letter_counts(batch) @ process.prior_kl(np.arange(process.letters), law.tau_max) / data.letters
         return _Scores(sums / (data.letters * repeats), float(prior), law, passes * repeats * data.letters)
+
+
+def _count_passes(process: Process, passes: int | None, groups: int, letters_a_pass: int) -> int:
+    """A sample that has not met the rare losses would understate both the mean and its error."""
+    for_rare = RARE_LOSSES * (process.rarity - 1) / letters_a_pass
+    if passes is None:
+        wanted = max(LETTERS, min(5 * for_rare * letters_a_pass, MOST_LETTERS))
+        passes = max(1 + math.ceil(FREEDOM / groups), math.ceil(wanted / letters_a_pass))
+    passes = inputs.whole_number("passes", passes, 2, 10**8)
+    if passes < for_rare:
+        raise ValueError(
+            f"the loss of {process} comes from one noisy letter in {process.rarity:.3g}, so an honest estimate "
+            f"on these tokens needs passes={math.ceil(for_rare)} or more; a larger psi * pi would need fewer"
+        )
+    return passes
 
 
 def _stratify(size: int, groups: int, passes: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:

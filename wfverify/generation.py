@@ -36,7 +36,11 @@ def generate(
     """
     rng, dtype = generator(rng), feature_type(dtype, like)
     law = time_law(process, tau_min, tau_max)
-    grid, _ = law.quantile(np.linspace(1, 0, inputs.whole_number("steps", steps, 1, 10**7) + 1))
+    wanted, _ = law.quantile(np.linspace(1, 0, inputs.whole_number("steps", steps, 1, 10**7) + 1))
+    grid = [wanted[0]]
+    for time in wanted[1:]:
+        if grid[-1] - time >= process.shortest_step:
+            grid.append(time)
     state = process.sample_prior(shape, grid[0], rng=rng, dtype=dtype, like=like)
     for tau, earlier in pairwise(grid):
         seen = process.observe(state, tau, dtype=dtype)

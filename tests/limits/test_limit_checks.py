@@ -35,6 +35,7 @@ CLAIMS = [
     ("reverse_steps", {"process": Case(kind="simplex", pi=PI), "steps": [8, 32], "draws": 30_000}, "evidence twice"),
     ("argmax_differs", {"draws": 500}, "no change of time"),
     ("stick_breaking_differs", {"psi": 6.0, "pi": PI, "x0": [0.6, 0.3, 0.1], "tau": 0.15}, "clock off by 1%"),
+    ("stderr_covers", {"processes": [Case(kind="discrete")], "seeds": 150}, "standard error halved"),
 ]
 
 
@@ -57,9 +58,10 @@ def test_a_fault_that_goes_unseen_fails_its_line():
 
 
 def test_a_slow_second_mode_slows_the_gaussian_limit():
-    close_modes = [[-0.6, 0.3, 0.3], [0.3, -0.8, 0.5], [0.3, 0.5, -0.8]]
-    outcome = load("gaussian_limit")(Context(), rate_matrix=close_modes, copies=[10**4, 10**5, 10**6], loss_rate=1.0)
-    assert not outcome.passed
+    """With decay rates 1.2 and 1.5, the loss's gap falls as ζ to the power 1 - 1.5/1.2."""
+    case = {"rate_matrix": [[-0.8, 0.4, 0.4], [0.4, -0.95, 0.55], [0.4, 0.55, -0.95]], "copies": [10**4, 10**5, 10**6]}
+    assert load("gaussian_limit")(Context(), **case, loss_rate=0.25).passed
+    assert not load("gaussian_limit")(Context(), **case, loss_rate=0.5).passed
 
 
 @pytest.mark.parametrize(("name", "parameters"), [CLAIMS[index][:2] for index in (2, 5, 6, 8, 12, 15, 16)])

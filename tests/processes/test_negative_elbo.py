@@ -26,7 +26,7 @@ UNIFORM = Discrete(rates.uniform(3))
 
 @pytest.mark.parametrize(
     "process",
-    [UNIFORM, Discrete(rates.absorbing(3)), Gaussian.limit_of(rates.uniform(3)), WrightFisher(4.0, PI)],
+    [Discrete(rates.absorbing(3)), Gaussian.limit_of(rates.uniform(3)), WrightFisher(4.0, PI)],
     ids=repr,
 )
 def test_the_standard_error_covers_the_truth_as_often_as_it_says(process):
@@ -55,6 +55,16 @@ def test_extreme_processes_choose_ranges_that_give_the_likelihood(process):
     estimate = negative_elbo(process, SOURCE.predict, TOKENS, rng=0)
     assert estimate.stderr < 0.05
     assert abs(estimate.mean - SOURCE.negative_log_likelihood(TOKENS)) < 4.5 * estimate.stderr
+
+
+@pytest.mark.parametrize("process", [WrightFisher(4.0, [1 - 2e-8, 1e-8, 1e-8]), Moran(1e-7, PI, 50)], ids=repr)
+def test_losses_too_rare_to_meet_are_refused_and_not_reported_as_zero(process):
+    with pytest.raises(ValueError, match=r"needs passes=\d+ or more"):
+        negative_elbo(process, SOURCE.predict, TOKENS)
+
+
+def test_generation_joins_steps_that_are_too_short_for_the_simplex():
+    assert generate(WrightFisher(1e5, PI), SOURCE.predict, (2, 3), steps=100, rng=0).shape == (2, 3)
 
 
 def test_a_short_range_keeps_both_end_terms():

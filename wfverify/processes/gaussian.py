@@ -34,7 +34,7 @@ class Gaussian(Process):
         return cls(rates.slow_modes(rate_matrix).embedding)
 
     def __repr__(self) -> str:
-        return f"Gaussian({self.letters} letters, {self.dimensions} dimensions)"
+        return f"Gaussian({self.letters} letters, d={self.dimensions})"
 
     def check_forgets(self) -> None:
         """It always does."""

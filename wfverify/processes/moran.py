@@ -35,6 +35,10 @@ class Moran(JumpProcess):
     def __repr__(self) -> str:
         return f"Moran(psi={self.psi:g}, {self.letters} letters, copies={self.copies})"
 
+    @property
+    def rarity(self) -> float:
+        return reproduction.rarity(self.limit) if self.copies > 1 else 1.0
+
     def check_forgets(self) -> None:
         reproduction.check_forgets(self.limit)
 

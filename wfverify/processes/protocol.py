@@ -20,11 +20,17 @@ class Process(ABC):
     letters: int
     reverse_order = 1
     """The error of generated sequences falls as the step to this power."""
+    shortest_step = 0.0
 
     @property
     @abstractmethod
     def time_range(self) -> tuple[float, float]:
         """τ_min, where the state still tells the letters apart, and τ_max, where it has forgotten them."""
+
+    @property
+    def rarity(self) -> float:
+        """At any time, much of the loss may come from one noisy letter in this many."""
+        return 1.0
 
     @abstractmethod
     def check_forgets(self) -> None:

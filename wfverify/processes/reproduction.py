@@ -30,6 +30,11 @@ def check_forgets(diffusion: "SimplexDiffusion") -> None:
         )
 
 
+def rarity(diffusion: "SimplexDiffusion") -> float:
+    """A letter with a small α is in doubt only as it appears or dies out: a share α of the time, at a loss 1/α."""
+    return max(1 / float(diffusion.alpha.min()), 1.0)
+
+
 def time_range(diffusion: "SimplexDiffusion") -> tuple[float, float]:
     check_forgets(diffusion)
     psi = diffusion.psi

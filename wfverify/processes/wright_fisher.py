@@ -21,6 +21,12 @@ class WrightFisher(SimplexDiffusion, Process):  # type: ignore[override]
     The state is a point of the simplex, and the prior is `Dirichlet(psi * pi)`.
     """
 
+    shortest_step = SHORTEST_TIME
+
+    @property
+    def rarity(self) -> float:
+        return reproduction.rarity(self)
+
     def check_forgets(self) -> None:
         reproduction.check_forgets(self)
 

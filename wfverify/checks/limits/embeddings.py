@@ -40,20 +40,19 @@ def blosum_embedding(context: Context, *, tau: Positive = 0.5, fault: Fault | No
     predicted = np.exp(-2 * np.outer(times, decays[2:] - decays[1])).sum(axis=1)
     follows = bool(np.abs(excess / predicted - 1)[sizes >= 10**6].max() < 0.01)
 
-    points = Curve(
-        label="amino acids", x=[*found[:, 0]], y=[*truth[:, 2]], style="points", point_labels=[*rates.AMINO_ACIDS]
-    )
+    rank = found[:, 0].argsort().argsort() + 1
+    points = Curve(label="amino acids", x=[*found[:, 0]], y=[*rank], style="points", point_labels=[*rates.AMINO_ACIDS])
     figure = Figure(
         title="The embedding that BLOSUM62 implies",
         caption=(
-            f"Only the horizontal axis survives in the limit. The next mode decays just {decays[2] / decays[1]:.2f} "
-            "times as fast, so at any practical size the counts tell far more about the letter than the Gaussian does."
+            f"Only the slowest mode survives, and it is a line. The next mode decays just {decays[2] / decays[1]:.2f} "
+            "times as fast, so at any practical size the counts tell more about the letter than the Gaussian does."
         ),
         panels=[
-            Plot(x_label="embedding (slowest mode)", y_label="next mode", curves=[points]),
+            Plot(x_label="embedding", y_label="rank", curves=[points]),
             Plot(
                 x_label="population ζ",
-                y_label="KL to the prior beyond the limit's, over the limit's",
+                y_label="relative excess of the KL to the prior",
                 log_x=True,
                 log_y=True,
                 curves=[

@@ -35,6 +35,10 @@ class Faulty(Process):
     def time_range(self) -> tuple[float, float]:
         return self.right.time_range
 
+    @property
+    def rarity(self) -> float:
+        return self.right.rarity
+
     def check_forgets(self) -> None:
         self.right.check_forgets()
 
