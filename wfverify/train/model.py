@@ -1,5 +1,6 @@
 """A network with what it was trained on and how, and the safetensors file that holds them."""
 
+import warnings
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
@@ -66,9 +67,11 @@ def choose_device(name: str = "auto") -> torch.device:
         if not torch.cuda.is_available():
             raise gpu.Unavailable("PyTorch finds no GPU: there is no card or driver, or this is its CPU build")
         gpu.card()
-    except gpu.Unavailable:
+    except gpu.Unavailable as missing:
         if name != "auto":
             raise
+        if torch.cuda.is_available():
+            warnings.warn(f"using the CPU although there is a card: {missing}", stacklevel=2)
         return torch.device("cpu")
     return torch.device("cuda")
 

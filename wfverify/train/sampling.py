@@ -21,7 +21,11 @@ def guide(classifier: Classifier, scale: float = 1.0) -> Callable[[torch.Tensor]
     def gradient(evidence: torch.Tensor) -> torch.Tensor:
         evidence = evidence.detach().requires_grad_()
         with torch.enable_grad():
-            scores = classifier(evidence.softmax(-1))
+            try:
+                scores = classifier(evidence.softmax(-1))
+            except Exception as error:
+                shape = tuple(evidence.shape)
+                raise ValueError(f"the classifier raised {error!r} on features of shape {shape}") from error
             if not (torch.is_tensor(scores) and scores.requires_grad and scores.shape == evidence.shape[:1]):
                 raise ValueError(
                     f"the classifier must return a differentiable tensor of shape ({len(evidence)},), one "

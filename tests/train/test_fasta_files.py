@@ -1,0 +1,136 @@
+import gzip
+import tracemalloc
+
+import numpy as np
+import pytest
+
+from wfverify.train import fasta
+from wfverify.train.baselines import fit, triples
+from wfverify.train.sequences import ALPHABETS, SOURCE, UNKNOWN, Sequences
+
+CLEAN = ">one first\nACGTTGCAAC\nGGNA\n>two\nTTGACC\n"
+RECORDS = ["ACGTTGCAACGG?A", "TTGACC"]
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(content, alphabet=None):
+        (tmp_path / "data").write_bytes(content.encode() if isinstance(content, str) else content)
+        return fasta.read_fasta(tmp_path / "data", alphabet)
+
+    return read
+
+
+def spelled(data, letters="ACGT"):
+    spans = zip(data.starts, data.starts + data.sizes, strict=True)
+    return ["".join("?" if code == UNKNOWN else letters[code] for code in data.codes[a:b]) for a, b in spans]
+
+
+def sequences_of(rows):
+    sizes = np.array([len(row) for row in rows])
+    return Sequences("dna", np.concatenate(rows).astype(np.uint8), np.cumsum(sizes) - sizes, sizes)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        CLEAN,
+        CLEAN.lower(),
+        CLEAN.replace("\n", "\r\n"),
+        CLEAN.replace("\n", "\r"),
+        "\n" + CLEAN.replace("\n", " \n\n  "),
+        CLEAN.rstrip(),
+        CLEAN.replace("T", "U"),
+        CLEAN.replace("GGNA", "GG-R..A*").replace("GACC", "GA\tCC*"),
+        "My sequences, 2026\n" + CLEAN.replace("\nGG", "\n; a comment\nGG") + ">empty\n",
+        CLEAN.encode("utf-8-sig"),
+        CLEAN.replace("first", "café").encode("cp1252"),
+        gzip.compress(CLEAN.encode(), mtime=0),
+    ],
+    ids=range(12),
+)
+def test_a_file_as_people_save_it_reads_as_the_clean_one(read, content):
+    data, summary = read(content)
+    assert spelled(data) == RECORDS
+    assert "2 records, 20 " in summary
+    assert "1 of them unknown" in summary
+
+
+def test_the_alphabet_is_told_from_the_letters(read):
+    assert [read(text)[0].alphabet for text in (CLEAN, CLEAN.replace("T", "U"))] == ["dna", "rna"]
+    data, _ = read(">p\nMKVLXEU*QW*\n")
+    assert (data.alphabet, spelled(data, ALPHABETS["protein"])) == ("protein", ["MKVL?E??QW"])
+    assert spelled(read(">silk\nGAGAGTGAGE\n", "protein")[0], ALPHABETS["protein"]) == ["GAGAGTGAGE"]
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        ("", "no line starts with '>'"),
+        ("name,value\n1,2\n", "no line starts with '>'"),
+        (CLEAN.encode("utf-16"), "UTF-8"),
+        ("@read\nACGTACGT\n+\n>IIIIIII\n", "before any header"),
+        ("ACGT\n" + CLEAN, "before any header"),
+        (">a\n>b\n", "no known letter"),
+        (">a\nNNNN\n", "no known letter"),
+        (CLEAN + ">three\n1 ACGT\n", r"record 3 \('three'\) holds '1'"),
+        (CLEAN + ">p\nMEEL\n", "only proteins have"),
+        (gzip.compress(CLEAN.encode())[:-9], "incomplete gzip"),
+    ],
+    ids=range(10),
+)
+def test_what_is_not_fasta_is_refused_with_its_cause(read, content, cause):
+    with pytest.raises(ValueError, match=cause):
+        read(content)
+
+
+@pytest.mark.parametrize("width", [60, 10**7])
+def test_one_long_record_takes_about_a_byte_a_letter(tmp_path, monkeypatch, width):
+    monkeypatch.setattr(fasta, "PART", 2**13)
+    codes = np.random.default_rng(0).integers(4, size=2_000_000)
+    text = np.frombuffer(b"ACGT", np.uint8)[codes].tobytes()
+    (tmp_path / "long").write_bytes(b">chr\n" + b"\n".join(text[i : i + width] for i in range(0, len(text), width)))
+    tracemalloc.start()
+    data, _ = fasta.read_fasta(tmp_path / "long")
+    data.split()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert np.array_equal(data.codes, codes)
+    assert data.sizes.tolist() == [len(codes)]
+    assert peak < 1.3 * len(codes)
+
+
+@pytest.mark.parametrize("sizes", [[5000], [40], [3000, 50, 7], list(range(20, 120))])
+def test_every_letter_is_on_one_side_of_the_split(sizes):
+    rng = np.random.default_rng(0)
+    data = sequences_of([rng.integers(4, size=size) for size in sizes])
+    training, held = data.split()
+    owners = np.zeros(sum(sizes), int)
+    for side, part in ((1, training), (2, held.cut(16))):
+        for start, size in zip(part.starts, part.sizes, strict=True):
+            owners[start : start + size] += side
+    assert set(owners) == {1, 2}
+    assert 0.1 <= np.mean(owners == 2) <= 0.2
+
+    data.codes[:] = owners
+    assert set(training.sample((500, 30), rng=rng).ravel()) <= {1, UNKNOWN}
+
+
+def test_copies_stay_together_and_order_plays_no_part():
+    rows = list(SOURCE.sample((40, 30), rng=0))
+    training, held = map(spelled, sequences_of(rows * 2).split())
+    assert not set(training) & set(held)
+    assert [spelled(part) for part in sequences_of(rows[::-1] * 2).split()] == [training, held]
+    with pytest.raises(ValueError, match="held out"):
+        sequences_of(rows[:1] * 20).split()
+
+
+def test_the_baselines_find_a_known_chain():
+    rows = SOURCE.sample((500, 200), rng=0).astype(np.uint8)
+    rows[:, 50::50] = UNKNOWN
+    counts = triples(rows, 4)
+    assert counts.sum() == np.sum(rows != UNKNOWN)
+    order_0, order_2 = fit(counts)
+    np.testing.assert_allclose(order_0, SOURCE.initial, atol=0.01)
+    np.testing.assert_allclose(order_2[:, :4], np.broadcast_to(SOURCE.transition, (5, 4, 4)), atol=0.015)
+    np.testing.assert_allclose(order_2.sum(axis=-1), 1)

@@ -1,0 +1,202 @@
+import re
+import subprocess
+import sys
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from safetensors.torch import save_file
+from typer.testing import CliRunner
+
+from wfverify import negative_elbo
+from wfverify.cli import app
+from wfverify.train import loop
+from wfverify.train.evaluation import evaluate, held_out
+from wfverify.train.fasta import read_fasta, write_fasta
+from wfverify.train.loop import Training
+from wfverify.train.model import LIMITS, Model, Settings, process_of
+from wfverify.train.sequences import SOURCE, UNKNOWN
+
+SMALL = "--steps 12 --batch 4 --length 20 --width 4 --depth 2 --device cpu"
+
+
+def wfverify(command, status=0):
+    result = CliRunner().invoke(app, command.split(), catch_exceptions=False)
+    assert result.exit_code == status, result.output
+    return result.output
+
+
+def same_weights(first, second):
+    pairs = zip(Model.load(first).network.parameters(), Model.load(second).network.parameters(), strict=True)
+    return all(torch.equal(*pair) for pair in pairs)
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    rows = SOURCE.sample((40, 60), rng=0)
+    write_fasta(tmp_path / "dna.fa", [rows[:20], rows[20:, :13]], "dna", "record")
+    return tmp_path
+
+
+@pytest.fixture
+def interrupt(monkeypatch):
+    """Runs a command that saves at every step, and is stopped after its fifth."""
+
+    def interrupt(command):
+        step = Training.step
+        with monkeypatch.context() as patch:
+            patch.setattr(loop, "SECONDS_BETWEEN_SAVES", 0)
+            patch.setattr(Training, "step", lambda self: stop() if self.model.step == 5 else step(self))
+            assert "resume" in wfverify(command, 130)
+
+    def stop():
+        raise KeyboardInterrupt
+
+    return interrupt
+
+
+@pytest.mark.parametrize("alphabet", ["rna", "protein"])
+def test_train_evaluate_and_generate_on_a_file(folder, alphabet):
+    rows = np.random.default_rng(0).integers(20 if alphabet == "protein" else 4, size=(30, 25))
+    write_fasta(folder / "in.fa.gz", [rows], alphabet, "record")
+    assert "12 of 12 steps" in wfverify(f"train --data in.fa.gz --out m {SMALL}")
+    shown = wfverify("evaluate m --data in.fa.gz --draws 5000")
+    assert "on 75 held-out letters (45 unknown or padding" in shown
+    scores = [float(score) for score in re.findall(r"(?:discrete|gaussian|simplex|Markov) +([\d.]+)", shown)]
+    assert scores == pytest.approx([np.log(rows.max() + 1)] * 5, abs=0.15)
+    for limit in LIMITS:
+        wfverify(f"generate m --process {limit} --count 3 --length 70 --steps 5 --out {limit}.fa")
+        data, _ = read_fasta(folder / f"{limit}.fa")
+        assert (data.alphabet, data.sizes.tolist()) == (alphabet, [70] * 3)
+    assert "--overwrite" in wfverify("generate m --out simplex.fa", 2)
+    assert "--data" in wfverify("evaluate m", 2)
+
+
+@pytest.mark.parametrize("data", ["", "--data dna.fa"])
+def test_an_interrupted_run_resumes_to_the_same_weights(folder, interrupt, data):
+    wfverify(f"train --out whole {SMALL} {data}")
+    interrupt(f"train --out parts {SMALL} {data}")
+    assert "has not finished" in wfverify("evaluate parts", 2)
+    assert "unfinished run with seed 0" in wfverify(f"train --out parts {SMALL} {data} --seed 1", 2)
+    assert "other data" in wfverify(f"train --out parts {SMALL} {'' if data else '--data dna.fa'}", 2)
+    assert "resuming after step 5" in wfverify(f"train --out parts {SMALL} {data}")
+    assert same_weights("whole", "parts")
+    assert [path.name for path in (folder / "parts").iterdir()] == ["model.safetensors"]
+
+
+def test_a_model_is_replaced_only_when_asked_and_only_by_a_finished_one(folder, interrupt):
+    wfverify(f"train --out m {SMALL}")
+    before = (folder / "m/model.safetensors").read_bytes()
+    assert "--overwrite" in wfverify(f"train --out m {SMALL} --seed 1", 2)
+    interrupt(f"train --out m {SMALL} --seed 1 --overwrite")
+    assert (folder / "m/model.safetensors").read_bytes() == before
+    wfverify(f"train --out m {SMALL} --seed 1 --overwrite")
+    assert Model.load("m").settings.seed == 1
+
+
+@pytest.mark.parametrize("limit", LIMITS)
+def test_a_loss_that_is_not_finite_stops_the_run(folder, limit):
+    shown = wfverify(f"train --out m {SMALL} --process {limit} --learning-rate 1e30", 2)
+    assert re.search(rf"not finite at step \d+, in the {limit} process at τ = [\d.]+", shown)
+    assert not (folder / "m/model.safetensors").exists()
+
+
+def test_bad_checkpoints_are_refused(folder):
+    assert "no trained model" in wfverify("evaluate nowhere", 2)
+    assert "is damaged" in wfverify("evaluate dna.fa", 2)
+    for about, cause in [
+        (None, "not a wfverify-model file"),
+        ({"format": "wfverify-model", "format_version": "2"}, "format version 2"),
+        ({"format": "wfverify-model", "format_version": "1", "settings": "{}"}, "is damaged"),
+    ]:
+        save_file({"weight": torch.zeros(1)}, "other.safetensors", about)
+        assert cause in wfverify("evaluate other.safetensors", 2)
+
+
+def test_impossible_requests_are_refused():
+    assert "over 8 GB" in wfverify("train --out m --batch 60000 --length 100000", 2)
+    assert "--learning-rate" in wfverify("train --out m --learning-rate nan", 2)
+    if not torch.cuda.is_available():
+        assert "finds no GPU" in wfverify("train --out m --device gpu", 2)
+
+
+def test_a_missing_extra_is_named():
+    code = "import sys; sys.modules['torch'] = None; from wfverify.cli import app; app()"
+    result = subprocess.run([sys.executable, "-c", code, "train", "--out", "m"], capture_output=True, text=True)
+    assert (result.returncode, result.stderr.count("\n")) == (2, 1)
+    assert "wfverify[train]" in result.stderr
+
+
+def test_a_classifier_steers_the_command(folder):
+    (folder / "steer.py").write_text(
+        "def rich(features):\n    return features[..., 2].sum(-1)\n"
+        "def flat(features):\n    return 0.0\n"
+        "def broken(features):\n    return features[..., 9]\n"
+    )
+    wfverify(f"train --out m {SMALL}")
+    command = "generate m --count 8 --length 50 --steps 30 --out out.fa --classifier steer.py:"
+    assert "one log-probability a sequence" in wfverify(command + "flat", 2)
+    assert "IndexError" in wfverify(command + "broken", 2)
+    assert "only the simplex" in wfverify(command + "rich --process gaussian", 2)
+    assert not (folder / "out.fa").exists()
+    wfverify(command + "rich --scale 3")
+    assert np.mean(read_fasta(folder / "out.fa")[0].codes == 2) > 0.6
+
+
+def test_another_file_is_scored_without_the_records_of_the_training_file(folder):
+    data, _ = read_fasta(folder / "dna.fa")
+    model = Training(Settings(), data.select(np.arange(30))).model
+    assert held_out(model, data).starts.tolist() == data.starts[30:].tolist()
+    with pytest.raises(ValueError, match="every record"):
+        held_out(model, data.select(np.arange(5)))
+    with pytest.raises(ValueError, match="the data is protein"):
+        held_out(model, replace(data, alphabet="protein"))
+
+
+def test_the_network_is_hollow_and_ignores_padding():
+    network = Model.new(Settings()).network
+    torch.nn.init.normal_(network.out.weight)
+    features = torch.rand(2, 40, 4).softmax(-1).requires_grad_()
+    logits = network(features)
+    logits[0, 20, 0].backward()
+    assert features.grad.abs().sum(-1).nonzero().tolist() == [[0, i] for i in range(4, 37) if i != 20]
+    padded = torch.nn.functional.pad(features, (0, 0, 3, 9), value=0.25)
+    torch.testing.assert_close(network(padded)[:, 3:43], logits)
+
+
+def test_unknown_letters_carry_no_evidence_and_no_loss(monkeypatch):
+    """Between unknown letters that hide its neighbours, a letter costs log 4 and teaches only its frequency."""
+    training, rows = Training(Settings(batch=512, length=60, depth=2)), np.full((512, 60), UNKNOWN, np.uint8)
+    rows[:, ::5] = 3
+    monkeypatch.setattr(type(training.data), "sample", lambda *_, **__: rows)
+    losses = [training.step() for _ in LIMITS]
+    assert losses == pytest.approx([np.log(4)] * 3, abs=0.15)
+    assert training.model.network.out.bias.grad[3] < 0
+    assert training.model.network.left.embed.weight.grad.abs().max() < 1e-7
+
+
+def test_the_shown_elbo_is_the_plain_one(folder):
+    data, _ = read_fasta(folder / "dna.fa")
+    data.codes[::7] = UNKNOWN
+    training = Training(Settings(steps=60, batch=8, length=60), data)
+    for _ in range(60):
+        training.step()
+    found = evaluate(training.model, data, draws=10**5, rng=0)
+    tokens = torch.from_numpy(data.split()[1].rows())
+    for limit, gap in found.gaps.items():
+        plain = negative_elbo(process_of(limit, 4), training.model.network, tokens, mask=tokens != UNKNOWN, rng=1)
+        assert found.reference + gap.mean == pytest.approx(plain.mean, abs=4 * np.hypot(plain.stderr, gap.stderr))
+        assert gap.mean < -0.1
+
+
+@pytest.mark.gpu
+def test_the_commands_run_on_a_card():
+    if not torch.cuda.is_available():
+        pytest.skip("this PyTorch has no CUDA")
+    assert "on cuda" in wfverify("train --out m --steps 600 --device gpu")
+    gaps = re.findall(r"gap (\S+)", wfverify("evaluate m --device gpu"))
+    assert [float(gap) for gap in gaps] == pytest.approx([0.005] * 3, abs=0.005)
+    for limit in LIMITS:
+        wfverify(f"generate m --process {limit} --out {limit}.fa --device gpu")
