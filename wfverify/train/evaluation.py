@@ -72,7 +72,7 @@ def evaluate(
         laws = {"order-0 Markov": order_0, "order-2 Markov": order_2}
         scores = {name: float(-np.sum(counts * np.log(law)) / letters) for name, law in laws.items()}
 
-        def predictor(features: torch.Tensor) -> torch.Tensor:  # type: ignore[misc]
+        def predictor(features: torch.Tensor) -> torch.Tensor:
             return logits.float().expand_as(features)
 
     tokens, mask = (torch.from_numpy(array).to(model.device) for array in (rows, known))

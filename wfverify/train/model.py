@@ -32,14 +32,14 @@ class Settings(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
 
     alphabet: Alphabet = "dna"
-    processes: tuple[Limit, ...] = Field(LIMITS, min_length=1)
-    steps: int = Field(6000, ge=1, le=10**9)
-    batch: int = Field(32, ge=1, le=2**16)
-    length: int = Field(64, ge=1, le=2**20)
-    width: int = Field(24, ge=1, le=2048)
-    depth: int = Field(4, ge=1, le=16)
-    learning_rate: float = Field(0.015, gt=0, le=1e30)
-    seed: int = Field(0, ge=0, lt=2**63)
+    processes: tuple[Limit, ...] = Field(default=LIMITS, min_length=1)
+    steps: int = Field(default=6000, ge=1, le=10**9)
+    batch: int = Field(default=32, ge=1, le=2**16)
+    length: int = Field(default=64, ge=1, le=2**20)
+    width: int = Field(default=24, ge=1, le=2048)
+    depth: int = Field(default=4, ge=1, le=16)
+    learning_rate: float = Field(default=0.015, gt=0, le=1e30)
+    seed: int = Field(default=0, ge=0, lt=2**63)
 
     def check_fits(self, rows: int, length: int) -> None:
         if rows * length * self.width * (8 * self.depth + 8) > MOST_NUMBERS:
