@@ -38,6 +38,10 @@ class Algebra:
     def at(cls, place: Place, dtype: Any = np.float64) -> "Algebra":
         return cls(place, place.xp, dtype)
 
+    @property
+    def on_host(self) -> bool:
+        return self.xp is np or getattr(self.device, "type", None) == "cpu"
+
     def widened(self) -> "Algebra":
         return replace(self, dtype=self.xp.float64)
 
@@ -88,22 +92,27 @@ class Algebra:
         return self.xp.take_along_axis(array, index[..., None], axis=-1)[..., 0]
 
     def gather(self, table: Array, index: Array) -> Array:
-        """`table[index]`, which NumPy's `take` does several times faster for short rows."""
-        return table.take(index, axis=0) if self.device is None else table[index]
+        """`table[index]`, by calls that are several times faster for short rows."""
+        if self.device is None:
+            return table.take(index, axis=0)
+        return table.index_select(0, index.reshape(-1)).reshape(*index.shape, table.shape[1])
 
     def one_hot(self, index: Array, width: int) -> Array:
-        if self.device is None and width <= SHORT_AXIS:
-            return self.gather(self.xp.eye(width, dtype=self.dtype), index)
+        if self.on_host and width <= 4 * SHORT_AXIS:
+            return self.gather(self.lift(np.eye(width)), index)
         return self.real(index[..., None] == self.lift(np.arange(width)))
 
     def divide(self, top: Array, bottom: Array) -> Array:
-        """`top / bottom` for a non-negative bottom, and 0 where that is 0."""
+        """`top / bottom` for a non-negative bottom that has no gradient, and 0 where that is 0."""
+        if self.on_host and self.device is not None:  # PyTorch's `where` is slow on the CPU.
+            return top / self.lift(np.where(bottom.numpy() > 0, bottom.numpy(), np.inf))
         return top / self.xp.where(bottom > 0, bottom, np.inf)
 
     def softmax(self, logits: Array) -> tuple[Array, Array]:
         """Probabilities and their logarithms."""
         if self.device is not None:
-            logs = logits.log_softmax(-1)
+            sideways = self.on_host and logits.ndim > 1 and logits.shape[-1] < SHORT_AXIS  # Vectorises over positions.
+            logs = logits.mT.log_softmax(-2).mT.contiguous() if sideways else logits.log_softmax(-1)
             return logs.exp(), logs
         shifted = logits - self.largest(logits)[..., None]
         weights = self.xp.exp(shifted)

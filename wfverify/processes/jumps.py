@@ -53,8 +53,8 @@ def jump_loss(algebra: Algebra, true: Array, predicted: Array, log_truth: Array)
     ratio = (predicted + spare) / (true + spare)
     # The ratio is at least the true letter's posterior, and equals it under masking, where alone it can underflow.
     smallest = float(xp.finfo(algebra.dtype).tiny) ** 0.75
-    if algebra.xp is np and ratio.min(initial=1) > smallest:
-        logs = np.log(ratio)
+    if algebra.on_host and 0 not in ratio.shape and ratio.min() > smallest:
+        logs = xp.log(ratio)
     else:
         usable = ratio > smallest
         logs = xp.where(usable, xp.log(xp.where(usable, ratio, 1)), log_truth[..., None])
