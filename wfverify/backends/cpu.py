@@ -43,7 +43,7 @@ def _source_digest() -> str:
     """Numba's cache notices changes only in an entry point's own file, so the rest goes into its name."""
     package = Path(__file__).parents[1]
     files = sorted(
-        [*package.glob("kernels/*.py"), *package.glob("backends/cpu*.py"), package / "backends/vector_math.py"]
+        [*package.glob("kernels/*.py"), *package.glob("backends/cpu*.py"), *package.glob("backends/vector*.py")]
     )
     return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()[:12]
 

@@ -11,6 +11,7 @@ from numpy import int64, uint32, uint64
 
 from ..kernels.philox import philox
 from ..kernels.primitives import Array, Index, Key
+from .vector_memory import lowest_bit, negative_bits
 
 VECTOR = 8
 
@@ -36,9 +37,17 @@ def fill_pending_words(
 
 
 def note_negative(values: Array, size: Index, letter: Index, pending: Array, count: Index) -> Index:
-    for j in range(size):
-        pending[uint64(count)] = uint32((letter << 16) + j)
-        count += values[j] < 0
+    """Add the cells of negative value to the `count` that are pending, and return how many there then are."""
+    for first in range(0, size, 64):
+        length = min(64, size - first)
+        bits = uint64(0)
+        for offset in range(0, length, VECTOR):
+            bits |= negative_bits(values, first + offset) << uint64(offset)
+        bits &= ~uint64(0) >> uint64(64 - length)
+        while bits:
+            pending[uint64(count)] = uint32((letter << 16) + first + lowest_bit(bits))
+            bits &= bits - uint64(1)
+            count += 1
     return count
 
 

@@ -8,7 +8,7 @@ from ..kernels.philox import EXPONENTIAL, GAMMA
 from ..kernels.primitives import Array, Index, Key, real
 from ..kernels.variates import TAIL_WORDS, distance_from_ends, word_exponential
 from .cpu_blocks import VECTOR, fill_pending_words, fill_words, note_negative, store_accepted, whole_vectors
-from .vector_math import prefetch
+from .vector_memory import prefetch
 
 
 def convert_exponentials(source: Array, width: Index, row: Array) -> None:

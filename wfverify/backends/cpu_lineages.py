@@ -19,7 +19,7 @@ from ..kernels.lineages import (
 from ..kernels.philox import LINEAGE_ALIAS, LINEAGE_NORMAL
 from ..kernels.primitives import Array, Double, Index, Key, sqrt
 from ..kernels.variates import normal_pair
-from .cpu_blocks import fill_words, whole_vectors
+from .cpu_blocks import fill_words, note_negative, whole_vectors
 
 COUNT_BITS = ALIAS_COLUMNS - 1
 SHARED_RUNS = 16  # With more runs of equal times in a block, it is quicker to share nothing.
@@ -64,13 +64,13 @@ def fill_from_alias(
         for odd in range(2):
             high, low = words[2 * odd, pair], words[2 * odd + 1, pair]
             rows[2 * pair + odd] = (low & ~COUNT_BITS) | alias_draw(alias, rows[2 * pair + odd], high, low)
-    dying = words[0]
+    marks, dying = spare[1], words[0]
     for j in range(width):
         counts[j] = float64(int32(rows[j] & COUNT_BITS))
-        dying[j] = may_die(counts[j], gaps[j], psi, rows[j])
-    for j in range(size):
-        if dying[j]:
-            counts[j] = survivors(counts[j], gaps[j], psi, rows[j], key, first + j)
+        marks[j] = -1.0 if may_die(counts[j], gaps[j], psi, rows[j]) else 0.0
+    for at in range(note_negative(marks, size, 0, dying, 0)):
+        point = dying[at]
+        counts[point] = survivors(counts[point], gaps[point], psi, rows[point], key, first + point)
 
 
 def fill_from_quantile(

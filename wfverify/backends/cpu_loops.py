@@ -7,7 +7,16 @@ of threads.
 import numpy as np
 from numpy import float64, inf, uint32, uint64
 
-from ..kernels.dirichlet import as_requested, exponent, gamma_shape, log_total, log_weight, typical_scale, weight
+from ..kernels.dirichlet import (
+    as_requested,
+    exponent,
+    gamma_shape,
+    log_total,
+    log_weight,
+    root_factor,
+    typical_scale,
+    weight,
+)
 from ..kernels.euler import euler_step, kick
 from ..kernels.philox import EULER
 from ..kernels.points import BOOSTED, GRIFFITHS, LOGS, UNIT, broadcast, copy_start, start_count
@@ -18,7 +27,7 @@ from .cpu_blocks import VECTOR, fill_words, whole_vectors
 from .cpu_gammas import fill_exponentials, fill_gammas, fill_unit_gammas
 from .cpu_lineages import fill_lineages
 from .cpu_panels import read_panels as read_panels
-from .vector_math import transpose_tile
+from .vector_memory import transpose_tile
 
 
 def block_size(points: Index, letters: Index) -> tuple[Index, Index]:
@@ -87,6 +96,11 @@ def counts_to_shapes(shapes: Array, width: Index, boosted: bool, top: Array, exp
                 row[j] = gamma_shape(alpha, real(0), row[j])
 
 
+def fill_roots(log_factors: Array, width: Index, roots: Array) -> None:
+    for j in range(width):
+        roots[j] = root_factor(log_factors[j])
+
+
 def gammas_to_points(
     psi: Double,
     m: Array,
@@ -107,17 +121,21 @@ def gammas_to_points(
         scale[j] = typical_scale(psi, m[j])
     for letter in range(len(cells)):
         row, exponent_row = cells[letter], exponents[letter]
-        shares = factors if boosted and logs else row
-        for j in range(width if boosted else 0):
-            exponent_row[j] = (exponent_row[j] - top[j]) * unit
+        if boosted:
+            for j in range(width):
+                exponent_row[j] = (exponent_row[j] - top[j]) * unit
+            fill_roots(exponent_row, width, factors)
         if boosted and logs:
             for j in range(width):
-                factors[j] = weight(row[j], exponent_row[j])
+                total[j] += float64(weight(row[j], factors[j]))
         elif boosted:
             for j in range(width):
-                row[j] = weight(row[j], exponent_row[j])
-        for j in range(width):
-            total[j] += float64(shares[j])
+                share = weight(row[j], factors[j])
+                row[j] = share
+                total[j] += float64(share)
+        else:
+            for j in range(width):
+                total[j] += float64(row[j])
         for j in range(width if logs else 0):
             row[j] = log_weight(row[j], exponent_row[j] if boosted else real(0), scale[j])
     if not (logs or boosted):

@@ -35,9 +35,9 @@ def _pool(helpers: int, _process: int) -> ThreadPoolExecutor:
 def spread(task: Callable[[int, int], None], count: int, cost: int) -> None:
     """Call `task(start, stop)` over ranges that cover `count` items of `cost` units each."""
     work = count * cost
-    threads = max(1, min(_threads, count, work // WORTH_A_THREAD))
-    if threads == 1 and work <= LONGEST_TASK:
+    if work < 2 * WORTH_A_THREAD or (_threads == 1 and work <= LONGEST_TASK):
         return task(0, count)
+    threads = min(_threads, count, work // WORTH_A_THREAD)
     parts = min(
         count, threads * max(-(-work // (threads * LONGEST_TASK)), min(4, work // (threads * 4 * WORTH_A_THREAD)))
     )

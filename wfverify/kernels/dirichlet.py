@@ -39,8 +39,11 @@ def exponent(reach: Real, count: Real, exponential_variate: Real) -> Real:
     return -reach * exponential_variate if count == real(0) else real(0)
 
 
-def weight(variate: Real, log_factor: Real) -> Real:
-    root = exp(real(0.5) * log_factor)
+def root_factor(log_factor: Real) -> Real:
+    return exp(real(0.5) * log_factor)
+
+
+def weight(variate: Real, root: Real) -> Real:
     return variate * real(HEADROOM) * root * root
 
 

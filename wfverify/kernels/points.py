@@ -16,6 +16,7 @@ from .dirichlet import (
     log_weight,
     nth_word,
     refined_exponential,
+    root_factor,
     typical_scale,
     weight,
 )
@@ -121,7 +122,7 @@ def dirichlet_point(
         share = variate
         if (mode & BOOSTED) != 0:
             log_factor = (exponent(reach, count, letter_exponential(key, element, letter)) - top) * shapes[2 * letters]
-            share = weight(variate, log_factor)
+            share = weight(variate, root_factor(log_factor))
         total += float64(share)
         work[at + letter] = log_weight(variate, log_factor, scale) if (mode & LOGS) != 0 else share
     normalise(total, scale, letters, mode, work, at)

@@ -78,6 +78,8 @@ def times(place: Place, tau: Any, name: str = "tau", shortest: float = SHORTEST_
 
 def letters(place: Place, tokens: Any, count: int, name: str = "tokens") -> Array:
     """int64 letters from 0 to count − 1."""
+    if type(tokens) is int and 0 <= tokens < count:
+        return place.take(tokens, np.int64)
     given = numbers(place, name, tokens)
     if given.dtype.kind == "f" and given.size:
         raise ValueError(f"{name} must be integers, got dtype {given.dtype}")
@@ -150,6 +152,9 @@ def seed_key(rng: Any) -> Key:
     if rng is None:
         return np.uint64(secrets.randbits(64))
     try:
-        return np.random.default_rng(rng).integers(2**64, dtype=np.uint64)
+        rng = np.random.default_rng(rng)
     except (TypeError, ValueError):
         raise ValueError(f"rng must be a NumPy Generator, a non-negative seed or None, got {rng!r}") from None
+    if type(rng.bit_generator) is np.random.PCG64:  # NumPy's default: the same 64 bits, much sooner.
+        return np.uint64(rng.bit_generator.random_raw())
+    return rng.integers(2**64, dtype=np.uint64)
