@@ -58,10 +58,13 @@ def test_draws_are_reduced_on_the_card(hosted_gpu):
 
 def test_a_run_names_the_card_and_adds_the_comparison(card, tmp_path):
     only = ["--only", "draws/vertex", "--only", "devices/points-float64", "--only", "devices/evidence"]
+    only += ["--only", "lineages/values"]
     result = CliRunner().invoke(app, ["run", "--device", "gpu", "--draws", "3000", "--out", str(tmp_path), *only])
     assert result.exit_code == 0, result.output
     results = json.loads(Path(tmp_path, "results.json").read_text())
-    assert (results["device"], len(results["findings"])) == ("gpu", 3)
+    assert (results["device"], len(results["findings"])) == ("gpu", 4)
+    on_host = [finding["name"] for finding in results["findings"] if "on the host" in finding["outcome"]["summary"]]
+    assert on_host == ["lineages/values"]
     assert results["machine"]["card"] == gpu.describe()["card"]
     assert "cupy" in results["machine"]["versions"]
 

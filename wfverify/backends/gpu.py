@@ -37,6 +37,8 @@ class Card(Place):
     """
 
     on_card = True
+    launches = 0
+    """In this process, on any card."""
 
     def __init__(self, index: int, tensors: bool = False) -> None:
         super().__init__(tensors)
@@ -99,6 +101,7 @@ class Card(Place):
         from_letters: bool = True,
     ) -> None:
         if count:
+            Card.launches += 1
             self._launch(entry, 0, count, args, dtype, from_letters)
 
 

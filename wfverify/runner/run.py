@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from wfverify import checks
+from wfverify.backends.gpu import Card
 from wfverify.checks.context import FALSE_ALARM, Chunk, Context, Device, Inline, Plan, Summary, merge
 from wfverify.results import Finding, Outcome, Results
 
@@ -55,9 +56,11 @@ class _Shared(Inline):
 
 def _attempt(context: Context, line: Line) -> tuple[Outcome | None, str, float]:
     """The check's outcome or else why there is none, and the seconds it took."""
-    start = time.perf_counter()
+    start, launches, check = time.perf_counter(), Card.launches, checks.load(line.check)
     try:
-        outcome, problem = checks.load(line.check)(context, **line.arguments), ""
+        outcome, problem = check(context, **line.arguments), ""
+        if context.device == "gpu" and Card.launches == launches and not (hasattr(check, "spread") and outcome.draws):
+            outcome.summary += " (on the host: this check has no work for a card)"
     except Stopped:
         raise
     except Exception as error:
