@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import pytest
 from hypothesis import HealthCheck, settings
 
@@ -21,12 +23,16 @@ def pytest_runtest_setup(item):
 @pytest.fixture
 def hosted_gpu(monkeypatch):
     """A card with no hardware: arrays stay on the host, and the generated CUDA C++ runs there, thread by thread."""
-    from cupyx.jit._interface import _JitRawKernel
+    from cupyx.jit import _interface
     from support import hosted_arrays, hosted_kernels
+
+    from wfverify.backends import gpu_launch
 
     monkeypatch.setattr(gpu, "load_cupy", lambda: hosted_arrays.hosted_cupy)
     monkeypatch.setattr(gpu, "_resident", {})
-    monkeypatch.setattr(_JitRawKernel, "__call__", hosted_kernels.launch)
+    monkeypatch.setattr(gpu_launch, "_kernels", hosted_kernels.kernels)
+    monkeypatch.setattr(_interface, "cupy", hosted_arrays.hosted_cupy)
+    monkeypatch.setattr(_interface, "core", SimpleNamespace(compile_with_cache=hosted_kernels.Module))
     hosted_arrays.state.to_host = 0
     yield gpu.card()
     hosted_kernels.launches.clear()

@@ -50,21 +50,20 @@ def test_nvrtc_compiles_every_kernel(hosted_gpu, monkeypatch, architecture, dtyp
     draws.normal(hosted_gpu, key, (1,), dtype)
     draws.categorical(hosted_gpu, key, x)
     draws.multinomial(hosted_gpu, key, 3, x)
-    launched = {kernel: args for kernel, args, *_ in hosted_kernels.launches}
-    assert {kernel.__name__ for kernel in launched} == entry_points()
-    for kernel, args in launched.items():
+    launched = {function for function, *_ in hosted_kernels.launches}
+    assert {function.name for function in launched} == entry_points()
+    for function in launched:
         # One architecture gets CuPy's type for arrays over 2 GiB.
-        kinds = tuple(hosted_kernels.argument_type(value, small=architecture == "80") for value in args)
-        generated = hosted_kernels.transpile(kernel, kinds)
-        options = (*generated.options, *AS_CUPY_COMPILES, f"-arch=sm_{architecture}")
-        binary, _ = _NVRTCProgram(HEADERS + generated.code, method="cubin").compile(options)
-        assert generated.func_name.encode() in binary
+        source = function.source if architecture == "80" else function.source.replace("true, true>", "true, false>")
+        options = (*function.options, *AS_CUPY_COMPILES, f"-arch=sm_{architecture}")
+        binary, _ = _NVRTCProgram(HEADERS + source, method="cubin").compile(options)
+        assert function.name.encode() in binary
 
 
 def test_a_draw_is_one_launch_and_nothing_comes_to_the_host(hosted_gpu):
     tokens = hosted_gpu.take(np.zeros((8, 50), int))
     x = WF.noise(tokens, np.linspace(0.001, 3, 8)[:, None])
-    assert [kernel.__name__ for kernel, *_ in hosted_kernels.launches] == ["draw_points"]
+    assert [function.name for function, *_ in hosted_kernels.launches] == ["draw_points"]
     WF.evidence_and_lineages(x, hosted_gpu.take(np.linspace(0.1, 3, 8)[:, None]))
     assert hosted_arrays.state.to_host == 0
 
@@ -78,7 +77,7 @@ def test_a_second_card_is_served_there(hosted_gpu):
     with hosted_gpu.xp.cuda.Device(1):
         tokens = hosted_gpu.xp.asarray([0, 1])
     second = WF.noise(tokens, 0.1, rng=0)
-    assert (second.index, hosted_kernels.launches[-1][2], hosted_arrays.state.device) == (1, 1, 0)
+    assert (second.index, hosted_kernels.launches[-1][1], hosted_arrays.state.device) == (1, 1, 0)
     np.testing.assert_array_equal(first.get(), second.get())
     with pytest.raises(ValueError, match=r"different GPUs: \[0, 1\]"):
         WF.noise(tokens, hosted_gpu.take([0.1, 0.2]))
@@ -95,7 +94,7 @@ def test_tensors_run_on_pytorchs_stream(hosted_gpu, monkeypatch):
     monkeypatch.setattr(torch.cuda, "current_stream", lambda index: types.SimpleNamespace(cuda_stream=700 + index))
     monkeypatch.setattr(torch, "from_dlpack", lambda array: torch.from_numpy(array.values))
     x = WF.noise(torch.tensor([0, 3]).as_subclass(OnCard), 0.1, rng=0)
-    assert hosted_kernels.launches[-1][2:] == (1, 701)
+    assert hosted_kernels.launches[-1][1:] == (1, 701)
     assert hosted_arrays.state.stream == 0
     torch.testing.assert_close(x, WF.noise(torch.tensor([0, 3]), 0.1, rng=0))
 
@@ -109,7 +108,7 @@ def test_elements_past_two_to_the_32_are_indexed_correctly(hosted_gpu, monkeypat
     monkeypatch.setattr(
         gpu.Card,
         "run",
-        lambda self, entry, stop, args, cost, *kind: self._launch(entry, stop - tail, stop, args, *kind),
+        lambda self, entry, stop, args, cost, *kind: self._launch(entry, stop - tail, stop, args, *kind, 0),
     )
     monkeypatch.setattr(
         np,

@@ -45,6 +45,14 @@ class HostedArray(NDArrayOperatorsMixin):
         self.index = state.device
         self.device = f"hosted:{self.index}"
 
+    @property
+    def _c_contiguous(self):
+        return self.values.flags.c_contiguous
+
+    @property
+    def _index_32_bits(self):
+        return self.values.nbytes <= 2**31
+
     def __array__(self, *args, **options):
         raise TypeError("Implicit conversion to a NumPy array is not allowed")
 
@@ -149,6 +157,7 @@ pool = types.SimpleNamespace(malloc=None, total_bytes=lambda: 0, free_all_blocks
 
 hosted_cupy = Namespace(cupy, np)
 hosted_cupy.__version__ = cupy.__version__
+hosted_cupy._util = cupy._util
 hosted_cupy.from_dlpack = lambda value: wrap(np.from_dlpack(value))
 hosted_cupy.random = types.SimpleNamespace(dirichlet=dirichlet)
 hosted_cupy.get_default_memory_pool = lambda: pool
@@ -157,6 +166,7 @@ hosted_cupy.cuda = types.SimpleNamespace(
     Device=lambda index=None: Current("device", state.device if index is None else index),
     Stream=types.SimpleNamespace(from_external=lambda stream: Current("stream", stream.__cuda_stream__()[1])),
     get_current_stream=lambda: Current("stream", state.stream),
+    get_device_id=lambda: state.device,
     using_allocator=lambda allocator: contextlib.nullcontext(),
     runtime=types.SimpleNamespace(
         CUDARuntimeError=cupy.cuda.runtime.CUDARuntimeError,

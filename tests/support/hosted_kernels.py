@@ -1,4 +1,4 @@
-"""Run the CUDA C++ that `cupyx.jit` generates on the host, in place of a launch."""
+"""Run the CUDA C++ that `cupyx.jit` generates on the host, in place of its compiler and its launch."""
 
 import ctypes
 import functools
@@ -6,10 +6,11 @@ import hashlib
 import re
 import subprocess
 import tempfile
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from cupyx.jit import _compile, _cuda_typerules, _cuda_types
+from cupy._core._scalar import get_typename
 
 from .hosted_arrays import HostedArray, state, unwrap
 
@@ -34,55 +35,66 @@ extern "C" int launch(unsigned blocks, unsigned threads, size_t shared, void** d
 """
 
 launches = []
-
-
-def argument_type(value, small=True):
-    """As `_JitRawKernel.__call__` infers it. CuPy indexes a large array with 64 bits."""
-    if isinstance(value, HostedArray):
-        assert value.ndim == 1
-        assert value.values.flags.c_contiguous
-        return _cuda_types.CArray(value.dtype, 1, True, small and value.nbytes < 2**31)
-    if not np.isscalar(value):
-        raise TypeError(f"{type(value)} is not supported for RawKernel")
-    return _cuda_typerules.get_ctype_from_scalar("numpy", value)
-
-
-def transpile(kernel, kinds):
-    return _compile.transpile(kernel._func, ['extern "C"', "__global__"], kernel._mode, kinds, _cuda_types.void)
+kernels = {}
 
 
 @functools.cache
-def build(kernel, kinds):
-    generated = transpile(kernel, kinds)
-    code = re.sub(r"#include .*", "", generated.code)
-    tile = re.search(r"extern +__shared__ (\w+) (\w+)\[\];", code)
-    code = (
-        f"static {tile[1]} _tile[{SHARED_BYTES} / sizeof({tile[1]})];\n{code}"
-        if tile
-        else f"static float _tile[1];\n{code}"
-    )
-    code = code.replace(tile[0], f"auto {tile[2]} = _tile;") if tile else code
-    args = ", ".join(
-        f"{kind}{{({kind.child_type}*)data[{i}], lengths[{i}]}}"
-        if hasattr(kind, "child_type")
-        else f"*({kind}*)data[{i}]"
+def build(code, name):
+    """The library, and the kernel's parameters as C++ types."""
+    parameters = re.search(rf"__global__ void {name}\((.*)\)", code)[1]
+    kinds = re.findall(r"(CArray<.*?>|\w[\w ]*?) \w+(?:,|$)", parameters)
+    args = [
+        f"{kind}{{(decltype({kind}::data))data[{i}], lengths[{i}]}}" if "<" in kind else f"*({kind}*)data[{i}]"
         for i, kind in enumerate(kinds)
-    )
-    source = HEADER + code + DRIVER.format(name=generated.func_name, args=args)
+    ]
+    tile = re.search(r"extern +__shared__ (\w+) (\w+)\[\];", code)
+    storage = f"static {tile[1]} _tile[{SHARED_BYTES} / sizeof({tile[1]})];" if tile else "static float _tile[1];"
+    code = re.sub(r"#include .*", "", code.replace(tile[0], f"auto {tile[2]} = _tile;") if tile else code)
+    source = HEADER + storage + code + DRIVER.format(name=name, args=", ".join(args))
     with tempfile.TemporaryDirectory() as folder:
         library = Path(folder, hashlib.sha256(source.encode()).hexdigest() + ".so")
         command = ["g++", "-x", "c++", "-std=c++17", "-O1", "-shared", "-fPIC", "-o", library, "-"]
         subprocess.run(command, input=source, text=True, check=True)
-        return ctypes.PyDLL(library)  # It keeps the GIL, since the thread's indices are globals.
+        return ctypes.PyDLL(library), kinds  # PyDLL keeps the GIL, since the thread's indices are globals.
 
 
-def launch(kernel, grid, block, args, shared_mem=0):
-    assert 0 < grid[0] < 2**31
-    assert shared_mem <= SHARED_BYTES
-    kinds = tuple(map(argument_type, args))
-    launches.append((kernel, args, state.device, state.stream))
-    values = [np.asarray(unwrap(value), kind.dtype) for value, kind in zip(args, kinds, strict=True)]
-    data = (ctypes.c_void_p * len(args))(*(value.ctypes.data for value in values))
-    lengths = (ctypes.c_longlong * len(args))(*(value.size for value in values))
-    if build(kernel, kinds).launch(grid[0], block[0], ctypes.c_size_t(shared_mem), data, lengths):
-        raise IndexError(f"{kernel.__name__} went outside an array")
+def passed_as(value):
+    """The C++ type as which CuPy passes an argument. A card would misread any other, in silence."""
+    if isinstance(value, HostedArray):
+        assert value._c_contiguous
+        return f"CArray<{get_typename(value.dtype)}, {value.ndim}, true, {str(value._index_32_bits).lower()}>"
+    assert np.isscalar(value)
+    return get_typename(np.asarray(value).dtype)
+
+
+@dataclass(frozen=True)
+class Function:
+    source: str
+    options: tuple
+    name: str
+    device: int
+
+    def __call__(self, grid, block, args, shared_mem=0, stream=None, cooperative=False):
+        library, kinds = build(self.source, self.name)
+        assert 0 < grid[0] < 2**31
+        assert shared_mem <= SHARED_BYTES
+        assert (kinds, self.device) == (list(map(passed_as, args)), state.device)
+        launches.append((self, state.device, state.stream))
+        values = [np.asarray(unwrap(value)) for value in args]
+        data = (ctypes.c_void_p * len(args))(*(value.ctypes.data for value in values))
+        lengths = (ctypes.c_longlong * len(args))(*(value.size for value in values))
+        if library.launch(grid[0], block[0], ctypes.c_size_t(shared_mem), data, lengths):
+            raise IndexError(f"{self.name} went outside an array")
+
+
+@dataclass
+class Module:
+    """Stands in for `cupy._core.core.compile_with_cache`."""
+
+    source: str
+    options: tuple
+    backend: str
+    jitify: bool
+
+    def get_function(self, name):
+        return Function(self.source, self.options, name, state.device)

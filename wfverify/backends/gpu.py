@@ -102,7 +102,7 @@ class Card(Place):
     ) -> None:
         if count:
             Card.launches += 1
-            self._launch(entry, 0, count, args, dtype, from_letters)
+            self._launch(entry, 0, count, args, dtype, from_letters, self.index)
 
 
 def card() -> Card:

@@ -1,6 +1,5 @@
 """Turn kernels into CUDA C++ with `cupyx.jit`, and launch them."""
 
-import functools
 import warnings
 from typing import Any
 
@@ -28,17 +27,25 @@ def _compile(function: Function, device: bool = True) -> Any:
 _binder = Binder(PRIMITIVES, _compile)
 
 
-@functools.cache
-def kernel(entry: Function, dtype: np.dtype, from_letters: bool) -> Any:
-    return _compile(_binder.bind(entry, dtype, from_letters), device=False)
+_kernels: dict[tuple[Any, ...], Any] = {}
 
 
-def launch(entry: Function, start: int, stop: int, args: tuple[Any, ...], dtype: np.dtype, from_letters: bool) -> None:
+def launch(
+    entry: Function, start: int, stop: int, args: tuple[Any, ...], dtype: np.dtype, from_letters: bool, card: int
+) -> None:
     """Queue the entry point on the current stream, with a thread for each item."""
+    # CuPy compiles apart for each card, and for arrays over 2 GiB, which it indexes with 64 bits.
+    key = (entry, dtype, from_letters, card, *[getattr(value, "nbytes", 0) > 2**31 for value in args])
     tile_bytes = 0
     if entry in gpu_loops.TILED:
         tile_bytes = gpu_loops.THREADS * gpu_loops.tile_pitch(args[-1].size // stop) * dtype.itemsize
     for first in range(start, stop, MOST_BLOCKS * gpu_loops.THREADS):
         end = min(stop, first + MOST_BLOCKS * gpu_loops.THREADS)
-        blocks = -((first - end) // gpu_loops.THREADS)
-        kernel(entry, dtype, from_letters)((blocks,), (gpu_loops.THREADS,), (first, end, *args), tile_bytes)
+        call = ((-((first - end) // gpu_loops.THREADS),), (gpu_loops.THREADS,), (first, end, *args), tile_bytes)
+        if key in _kernels:
+            _kernels[key](*call)
+        else:
+            kernel = _compile(_binder.bind(entry, dtype, from_letters), device=False)
+            kernel(*call)
+            # It would work out the types again at each call, in about 100 µs, so keep the function that it compiled.
+            [(_kernels[key], _cooperative)] = kernel._cache.values()
