@@ -39,6 +39,14 @@ def test_binomial_false_alarms_are_within_their_bound(n, chance, alarm):
     assert stats.binom.pmf(counts, n, chance)[rejected].sum() <= alarm
 
 
+@pytest.mark.parametrize(("n", "low", "high"), [(1, 0.5, 0.5), (40, 0.02, 0.3), (999, 0.3, 0.3), (7, 0, 0), (7, 1, 1)])
+def test_binomial_p_values_are_twice_the_smaller_tail(n, low, high):
+    counts = np.arange(n + 1)
+    tails = np.minimum(stats.binom.sf(counts - 1, n, high), stats.binom.cdf(counts, n, low))
+    found = bounds.binomial_p_value(counts, n, low, high)
+    np.testing.assert_allclose(found, np.minimum(2 * tails, 1), rtol=1e-10, atol=1e-250)
+
+
 def test_what_would_be_caught_is_caught():
     n, alarm, counts = 2000, 1e-9, np.arange(2001)
     rejected = bounds.binomial_p_value(counts, n, 0.5, 0.5) < alarm
@@ -51,7 +59,6 @@ def test_mean_bounds_cover_a_skewed_law():
     for limit in (
         bounds.hoeffding(n, 1, alarm),
         bounds.bernstein(n, chance * (1 - chance), 1, alarm),
-        bounds.empirical_bernstein(n, means * (1 - means) * n / (n - 1), 1, alarm),
     ):
         assert weights[np.abs(means - chance) > limit].sum() <= alarm
 
@@ -128,6 +135,16 @@ def test_a_stream_that_comes_again_much_later_is_found():
     assert judge_independence(Context(), rows_of(x.round(1)), 3, len(x)).passed
     x[200_002:] = x[:100_001]
     assert "repeated draws" in judge_independence(Context(), rows_of(x), 3, len(x)).summary
+
+
+@pytest.mark.parametrize("lag", [1, 3, 64, 4096])
+@pytest.mark.parametrize("draws", [2 * 24576, 2 * 32768, 70_006])
+def test_draws_that_lean_on_an_earlier_one_are_found_at_that_lag(lag, draws):
+    x, fresh = np.random.default_rng(0).dirichlet(ALPHA, (2, draws))
+    x[lag:] = (fresh[lag:] + fresh[:-lag]) / 2
+    outcome = judge_independence(Context(), rows_of(x), 3, draws)
+    assert not outcome.passed
+    assert f"draws {lag} apart" in outcome.summary
 
 
 @pytest.mark.parametrize("draws", [1, 2, 5, 33])

@@ -8,10 +8,10 @@ chance that 9√N Chebyshev nodes interpolate it to rounding error. The chain is
 """
 
 import math
+from collections.abc import Callable
 from functools import lru_cache
 
 import numpy as np
-from scipy.interpolate import BarycentricInterpolator
 from scipy.special import gammaln, xlog1py, xlogy
 
 MOST_COPIES = 10_000
@@ -37,8 +37,10 @@ def count_pmf(copies: int, generations: int, mutation: float, start: float, targ
 
 
 @lru_cache(maxsize=1)
-def _nodes(copies: int) -> tuple[BarycentricInterpolator, np.ndarray]:
+def _nodes(copies: int) -> tuple[Callable[..., np.ndarray], np.ndarray]:
     """The map from a chance to weights at the nodes, and the binomial law at each node."""
+    from scipy.interpolate import BarycentricInterpolator  # Slow to import, and a diffusion never needs it.
+
     degree = min(copies, 9 * math.isqrt(copies) + 20)
     chances = np.sin(np.linspace(0, np.pi / 2, degree + 1)) ** 2
     barycentric = (-1.0) ** np.arange(degree + 1)

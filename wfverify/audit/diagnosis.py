@@ -5,7 +5,6 @@ from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
-from scipy.optimize import minimize_scalar
 
 from wfverify.audit.cases import Case, Population
 from wfverify.checks import bounds
@@ -105,6 +104,8 @@ def _population_mistakes(case: Population) -> dict[str, Case]:
 
 
 def _fitted(case: Diffusion, misfit: _Misfit) -> dict[str, Case]:
+    from scipy.optimize import minimize_scalar  # Slow to import, and draws that pass never need it.
+
     def factor(law: Callable[[float], Diffusion]) -> float:
         reach = math.log(_WIDEST_FACTOR)
         found = minimize_scalar(lambda log: misfit(law(math.exp(log))), bounds=(-reach, reach), options={"xatol": 1e-3})

@@ -17,18 +17,15 @@ def bernstein(n: int, variance: ArrayLike, reach: ArrayLike, alarm: float) -> np
     return linear + np.sqrt(linear**2 + 2 * np.asarray(variance) * level / n)
 
 
-def empirical_bernstein(n: int, sample_variance: ArrayLike, width: ArrayLike, alarm: float) -> np.ndarray:
-    """The same from the sample's own variance, for values in an interval of this width (Maurer and Pontil, 2009)."""
-    level = np.log(4 / alarm)
-    return np.sqrt(2 * np.asarray(sample_variance) * level / n) + 7 * np.asarray(width) * level / (3 * (n - 1))
-
-
 def binomial_p_value(count: ArrayLike, n: ArrayLike, low: ArrayLike, high: ArrayLike) -> np.ndarray:
     """Exact two-sided p-value of `count` successes in n trials whose chance lies between `low` and `high`."""
-    count, n = np.asarray(count, float), np.asarray(n, float)
-    at_least = np.where(count > 0, betainc(np.maximum(count, 1), n - count + 1, np.clip(high, 0, 1)), 1)
-    at_most = np.where(count < n, betaincc(count + 1, np.maximum(n - count, 1), np.clip(low, 0, 1)), 1)
-    return np.minimum(2 * np.minimum(at_least, at_most), 1)
+    count, n, low, high = np.broadcast_arrays(np.asarray(count, float), n, np.clip(low, 0, 1), np.clip(high, 0, 1))
+    # A tail that reaches the mean holds the median too, and gives 1. A chance that is NaN gives NaN.
+    above, below = ~(count <= n * high), ~(count >= n * low)
+    tail = np.ones(count.shape)
+    tail[above] = betainc(count[above], (n - count + 1)[above], high[above])
+    tail[below] = np.minimum(tail[below], betaincc(count[below] + 1, (n - count)[below], low[below]))
+    return np.minimum(2 * tail, 1)
 
 
 def chance_interval(share: ArrayLike, n: int, alarm: float) -> tuple[np.ndarray, np.ndarray]:

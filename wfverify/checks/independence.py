@@ -61,15 +61,18 @@ class _Summariser:
         twin = replace(chunk, start=chunk.start + self.half, seed=chunk.seed + 1)
         (xp, x), (_, other) = self._folded(chunk), self._folded(twin)
         with locate(x), np.errstate(invalid="ignore"):
-            pairs = [_lagged(x, lag) for lag in (*LAGS, max(chunk.size // 2, 1))] + [(x, other)]
-            balance, untied = np.stack([_agreement(xp, *pair) for pair in pairs], axis=1)
+            signs = _signs(x)
+            pairs = [_signs_apart(x, signs, lag) for lag in (*LAGS, max(chunk.size // 2, 1))]
+            balance, untied = np.stack([_agreement(*pair) for pair in [*pairs, (signs, _signs(other))]], axis=1)
             runs = np.concatenate([_marked_runs(xp, x, chunk.start), _marked_runs(xp, other, twin.start)])
         return {"balance": balance, "untied": untied, "least_runs": runs}
 
     def _folded(self, chunk: Chunk) -> tuple[Any, Any]:
         xp, x = letter_rows(self.source, chunk, self.letters)
+        if self.letters <= FOLDED_LETTERS:
+            return xp, x
         with locate(x):
-            return xp, xp.stack([x[i::FOLDED_LETTERS].sum(axis=0) for i in range(min(self.letters, FOLDED_LETTERS))])
+            return xp, xp.stack([x[i::FOLDED_LETTERS].sum(axis=0) for i in range(FOLDED_LETTERS)])
 
 
 def _lagged(x: Any, lag: int) -> tuple[Any, Any]:
@@ -79,16 +82,23 @@ def _lagged(x: Any, lag: int) -> tuple[Any, Any]:
     return paired[:, :, 0].reshape(rows, blocks * lag), paired[:, :, 1].reshape(rows, blocks * lag)
 
 
-def _agreement(xp: Any, a: Any, b: Any) -> np.ndarray:
-    """For each letter of a and each of b: agreements less disagreements, and their number together."""
-    half = a.shape[1] // 2
+def _signs(x: Any) -> Any:
+    """Of each draw in the first half less its partner in the second: 0 for a tie."""
+    half = x.shape[1] // 2
+    one, other = x[:, :half], x[:, half : 2 * half]
+    return (one > other).astype(np.float32) - (one < other)
 
-    def signs(x: Any) -> Any:
-        one, other = x[:, :half], x[:, half : 2 * half]
-        return (one > other).astype(np.float32) - (one < other)
 
-    sign_a, sign_b = signs(a), signs(b)
-    return to_host(xp.stack([sign_a @ sign_b.T, abs(sign_a) @ abs(sign_b).T])).astype(np.int64)
+def _signs_apart(x: Any, signs: Any, lag: int) -> tuple[Any, ...]:
+    """Where the pairs at this lag divide evenly between the halves, x's own signs serve, with none lost."""
+    if x.shape[1] // (2 * lag) % 2:
+        return tuple(map(_signs, _lagged(x, lag)))
+    return _lagged(signs, lag)
+
+
+def _agreement(a: Any, b: Any) -> np.ndarray:
+    """From signs, for each letter of a and each of b: agreements less disagreements, and their number together."""
+    return np.array([to_host(a @ b.T), to_host(abs(a) @ abs(b).T)], np.int64)
 
 
 def _marked_runs(xp: Any, x: Any, start: int) -> np.ndarray:
@@ -97,8 +107,9 @@ def _marked_runs(xp: Any, x: Any, start: int) -> np.ndarray:
     A mark depends on a draw's value alone, so a stream that comes twice is marked at the same draws both times.
     """
     values = sum(row * (2 + i) ** 0.5 for i, row in enumerate(x))
-    marks = (values * 1009.37 + 0.5)[: max(x.shape[1] - RUN + 1, 0)] % 1  # type: ignore[index]
-    places = xp.argsort(marks)[:LEAST_ROWS]
+    marks = (values * 1009.37 + 0.5)[: max(x.shape[1] - RUN + 1, 0)]  # type: ignore[index]
+    marks -= xp.floor(marks)
+    places = xp.argpartition(marks, LEAST_ROWS)[:LEAST_ROWS] if len(marks) > LEAST_ROWS else xp.arange(len(marks))
     runs = values[places[:, None] + xp.arange(RUN)]  # type: ignore[index]
     return np.column_stack([to_host(marks[places]), to_host(places) + start + 1, to_host(runs)])
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Protocol
 
 import numpy as np
@@ -67,10 +68,19 @@ class Diffusion:
 
     @property
     def moments(self) -> Moments | None:
-        return None if self.lineages == "griffiths" else self._moments
+        if self.lineages == "griffiths":
+            return None
+        # Groups with the same masses have the same moments, and most letters are alike.
+        known = cache(self._moments)
+        return lambda groups, powers: known(tuple(map(self._masses, groups)), tuple(map(tuple, powers)))
 
-    def _moments(self, groups: Sequence[Group], powers: Sequence[Sequence[int]]) -> tuple[list[float], list[float]]:
-        x0, pi = ([min(math.fsum(masses[i] for i in group), 1) for group in groups] for masses in (self.x0, self.pi))
+    def _masses(self, group: Group) -> tuple[float, ...]:
+        return tuple(min(math.fsum(masses[i] for i in group), 1) for masses in (self.x0, self.pi))
+
+    def _moments(
+        self, masses: Sequence[Sequence[float]], powers: Sequence[Sequence[int]]
+    ) -> tuple[list[float], list[float]]:
+        x0, pi = zip(*masses, strict=True)
         return reference.central_moments(powers, x0, self.tau, psi=self.psi, pi=pi)
 
     def groups(self) -> list[Group]:
@@ -82,7 +92,7 @@ class Diffusion:
 
     def edges(self, group: Group, quantiles: np.ndarray = _QUANTILES) -> np.ndarray:
         """Quantiles of the Beta law with the same mean and variance, which are near enough to the true ones."""
-        (mean,), (variance,) = self._moments([group], [(2,)])
+        (mean,), (variance,) = self._moments([self._masses(group)], [(2,)])
         size = mean * (1 - mean) / variance - 1 if variance > 1e-300 else 0
         fitted = betaincinv(mean * size, (1 - mean) * size, quantiles) if size > 0 else np.empty(0)
         return np.union1d(_LANDMARKS, fitted[(fitted > 1e-300) & (fitted < 1 - 1e-12)])

@@ -40,14 +40,14 @@ def central_moments(
     def raw(k: tuple[int, ...]) -> mpf:
         return mp.fdot(expansion(k), decay)
 
+    @cache
+    def binomial_terms(i: int, n: int) -> list[mpf]:
+        """The coefficients of (X_i − mean_i)^n, from the constant up."""
+        return [math.comb(n, j) * (-mean[i]) ** (n - j) for j in range(n + 1)]
+
     def central(k: Sequence[int]) -> mpf:
-        return mp.fsum(
-            raw(kept)
-            * mp.fprod(
-                math.comb(n, j) * (-mean[i]) ** (n - j) for i, (n, j) in enumerate(zip(k, kept, strict=True)) if n > j
-            )
-            for kept in product(*(range(n + 1) for n in k))
-        )
+        coefficients = map(mp.fprod, product(*(binomial_terms(i, n) for i, n in enumerate(k))))
+        return mp.fdot(coefficients, map(raw, product(*(range(n + 1) for n in k))))
 
     powers = list(powers)
     with precision(BITS):
