@@ -1,5 +1,7 @@
 """The `wfverify` command. Exit status: 0 all hold, 1 a check failed, 2 bad usage or input."""
 
+from typing import Annotated
+
 import typer
 
 from wfverify.commands.bench import bench
@@ -21,6 +23,18 @@ app.command()(evaluate)
 app.command()(generate)
 
 
+def _print_version(asked: bool) -> None:
+    if asked:
+        from wfverify.machine import release
+
+        typer.echo(f"wfverify {release()}")
+        raise typer.Exit
+
+
 @app.callback()
-def main() -> None:
+def main(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Show the version and a digest of its source.")
+    ] = False,
+) -> None:
     """Verify Wright–Fisher diffusion samplers. Exit status: 0 all hold, 1 a check failed, 2 bad usage or input."""

@@ -5,10 +5,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from typer.testing import CliRunner
 
-from wfverify import WrightFisher
+from wfverify import WrightFisher, machine
 from wfverify.cli import app
+from wfverify.commands.options import read_numbers
 
 FOUR = "--x0 1,0,0,0 --tau 0.099 --psi 4 --pi 0.25,0.25,0.25,0.25"
 WF = WrightFisher(4.0, [0.25] * 4)
@@ -86,6 +89,43 @@ def test_a_function_in_the_current_folder_and_the_command_that_repeats_a_case():
     (again,) = json.loads(Path("b/results.json").read_text())["findings"]
     assert again["name"] == case["name"] == "from letter 1 at τ = 0.01"
     assert again["outcome"]["summary"].split(":")[0] == case["outcome"]["summary"].split(":")[0]
+
+
+def test_a_sweep_that_passes_prints_one_finding_with_what_it_left_open():
+    Path("right_noise.py").write_text(
+        "from wfverify import WrightFisher\n"
+        "def draw(x0, tau, size, seed): return WrightFisher(2, [0.5, 0.5]).sample(x0, tau, size, rng=seed)\n"
+    )
+    outcome = check("right_noise:draw --psi 2 --pi 0.5,0.5 --starts letters --tau 0.1,1 --draws 2e3 --out a")
+    assert outcome.stdout.count("PASS") == 1
+    assert "τ off by 1% (4 cases)" in outcome.stdout
+    assert len(json.loads(Path("a/results.json").read_text())["findings"]) == 5
+
+
+def test_a_folder_of_timings_keeps_its_page():
+    Path("timings.json").write_text("{}")
+    outcome = check(f"a.npy {FOUR} --out .")
+    assert outcome.exit_code == 2
+    assert "holds timings" in outcome.stderr
+
+
+def test_the_version():
+    assert CliRunner().invoke(app, ["--version"]).stdout == f"wfverify {machine.release()}\n"
+
+
+@given(st.lists(st.sampled_from([*"01,/.e-[] ", "nan", "inf", "9" * 400])).map("".join))
+def test_any_list_of_numbers_is_read_or_refused(text):
+    try:
+        values = read_numbers("generations", text)
+    except ValueError as error:
+        assert "--generations takes numbers" in str(error)
+    else:
+        assert len(values) == text.count(",") + 1
+
+
+@given(st.lists(st.floats(allow_nan=False), min_size=1))
+def test_a_printed_list_of_numbers_reads_back(values):
+    assert read_numbers("tau", str(values)) == values
 
 
 @pytest.mark.parametrize(

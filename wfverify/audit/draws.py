@@ -28,6 +28,8 @@ class Verdict:
     distance: float | None = None
     """The largest gap between CDFs, unless some draws were off the simplex."""
     cause: str = ""
+    unseen: tuple[str, ...] = ()
+    """Common faults that a pass had too few draws to be sure of seeing."""
 
 
 @dataclass(frozen=True)
@@ -102,7 +104,7 @@ def judge_draws(
     if unseen := diagnosis.unseen_faults(case, draws, context.false_alarm / tests / 3, tolerance):
         outcome.would_catch += f"; too few draws to be sure of seeing: {', '.join(unseen)}"
     outcome.summary += f" (read as {rounding.description})" * (rounding.description != "float64")
-    return Verdict(outcome, distance)
+    return Verdict(outcome, distance, unseen=tuple(unseen))
 
 
 def _explained(outcome: Outcome, distance: float | None, cause: str) -> Verdict:

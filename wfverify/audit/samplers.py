@@ -70,7 +70,7 @@ def check_sampler(
         name="sweep",
         claim="The sampler is right at every start and time tried.",
         command=repeat(),
-        seconds=0,
+        seconds=sum(finding.seconds for finding in findings),
         outcome=_overview(cases, verdicts),
     )
     return [overview, *findings]
@@ -138,6 +138,9 @@ def _overview(cases: list[Case], verdicts: list[Verdict]) -> Outcome:
         sentences.append("CDFs differ by up to {:.2g}, {}".format(*max(measured)))
     if causes := Counter(verdict.cause for _, verdict in failed if verdict.cause).most_common(3):
         sentences.append("Likely cause: " + "; ".join(f"{cause} ({counted(n, 'case')})" for cause, n in causes))
+    if not failed and (unseen := Counter(fault for verdict in verdicts for fault in verdict.unseen).most_common()):
+        faults = "; ".join(f"{fault} ({counted(n, 'case')})" for fault, n in unseen)
+        sentences.append(f"Too few draws to be sure of seeing: {faults}")
     return Outcome(
         passed=not failed, summary=". ".join(sentences), figures=_sweep_figures(pairs), tables=[_sweep_table(pairs)]
     )

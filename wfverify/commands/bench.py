@@ -1,12 +1,12 @@
 """`wfverify bench`: time the cases on this machine, or a user's sampler beside ours."""
 
-from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from wfverify.commands.check import read_numbers, read_point
+from wfverify.commands.options import read_numbers, read_point
+from wfverify.commands.progress import with_progress
 
 if TYPE_CHECKING:
     from wfverify.bench.case import Case
@@ -18,7 +18,7 @@ _YOURS = "For your own sampler"
 def bench(
     function: Annotated[
         str | None,
-        typer.Argument(metavar="[MODULE:FUNCTION]", help="Time this draw(x0, tau, size, seed) beside ours instead."),
+        typer.Argument(metavar="MODULE:FUNCTION", help="Time this draw(x0, tau, size, seed) beside ours instead."),
     ] = None,
     out: Annotated[Path, typer.Option(help="Folder for timings.json and index.html.")] = Path("out/bench"),
     device: Annotated[Literal["cpu", "gpu"], typer.Option(help="gpu is CuPy's current card.")] = "cpu",
@@ -40,10 +40,10 @@ def bench(
     ] = None,
 ) -> None:
     """Time the samplers, evidence and losses beside NumPy, PyTorch and CuPy. Exit with 1 if a timed call is wrong."""
-    from wfverify import storage
     from wfverify.bench.cases import all_cases, select
     from wfverify.bench.runner import run_cases
     from wfverify.report.speed_publish import publish
+    from wfverify.report.stored import prepare_out
 
     if function is not None:
         cases = _function_cases(function, psi, pi, x0, tau, size, tolerance or 0.0, device)
@@ -56,10 +56,8 @@ def bench(
     if list_cases:
         typer.echo("\n".join(case.name for case in cases))
         return
-    if (out / "results.json").exists():
-        raise ValueError(f"{out} holds an accuracy report, whose index.html would be replaced: choose another --out")
-    storage.prepare_folder(out)
-    raise typer.Exit(publish(run_cases(cases, device, label, _with_progress), out))
+    prepare_out(out, "timings.json")
+    raise typer.Exit(publish(run_cases(cases, device, label, with_progress), out))
 
 
 def _function_cases(
@@ -98,18 +96,3 @@ def _function_cases(
         if isinstance(law, Diffusion)
         for case in function_cases(draw, law, int(size) if size else None, tolerance, device)
     ]
-
-
-def _with_progress(cases: "list[Case]", title: str) -> "Iterable[Case]":
-    from rich.console import Console
-    from rich.progress import Progress
-
-    console = Console(stderr=True)
-    if not console.is_terminal:
-        console.print(title, highlight=False)
-    # Drawn between cases only: a thread that refreshed it would compete with what is being timed.
-    with Progress(console=console, transient=True, auto_refresh=False, disable=not console.is_terminal) as bar:
-        task = bar.add_task(title, total=len(cases))
-        for done, case in enumerate(cases):
-            bar.update(task, completed=done, description=f"{title}: {case.name:36}", refresh=True)
-            yield case

@@ -1,15 +1,15 @@
 """`wfverify check`: a user's draws or function against the truth."""
 
-from collections.abc import Iterable
 from datetime import UTC, datetime
-from fractions import Fraction
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
+from wfverify.commands.options import read_numbers, read_point, whole
+from wfverify.commands.progress import with_progress
+
 if TYPE_CHECKING:
-    from wfverify.audit.cases import Case
     from wfverify.results import Finding
 
 Kind = Literal["sampler", "evidence", "mean-lineages", "logpdf", "score", "loss"]
@@ -62,7 +62,7 @@ def check(
         "generations": read_numbers("generations", generations),
         "mutation": mutation,
         "starts": starts,
-        "draws": _whole(draws),
+        "draws": whole(draws),
         "tolerance": tolerance,
         "seed": seed or None,
     }
@@ -71,12 +71,13 @@ def check(
     )
     _require_consistent(options, is_function)
 
-    from wfverify import machine, storage
+    from wfverify import machine
     from wfverify.checks.context import FALSE_ALARM
     from wfverify.report.publish import publish
+    from wfverify.report.stored import prepare_out
     from wfverify.results import Results
 
-    storage.prepare_folder(out)
+    prepare_out(out, "results.json")
     findings = _check_draws(target, options, is_function) if kind == "sampler" else _check_values(target, options)
     results = Results(
         title=target,
@@ -87,30 +88,9 @@ def check(
         machine=machine.describe("cpu"),
         findings=findings,
     )
-    raise typer.Exit(publish(results, out))
-
-
-def _whole(value: float | None) -> float | None:
-    return int(value) if value is not None and value.is_integer() else value
-
-
-def read_numbers(name: str, text: str | None) -> list[Any] | None:
-    if text is None:
-        return None
-    try:
-        values = [float(Fraction(word) if "/" in word else word) for word in text.strip("[]() ").split(",")]
-    except (ValueError, ArithmeticError):
-        raise ValueError(f"--{name} takes numbers or fractions separated by commas, got {text!r}") from None
-    return [_whole(value) for value in values] if name == "generations" else values
-
-
-def read_point(name: str, text: str | None, copies: int | None) -> list[float] | None:
-    values = read_numbers(name, text)
-    if values is None or len(values) > 1:
-        return values
-    if values == [1] and (copies or 1) > 1:
-        raise ValueError(f"--{name} 1 could be one copy or all of them: write 1,{(copies or 1) - 1} or 1,0")
-    return [values[0], (copies if copies and values[0] > 1 else 1) - values[0]]
+    # A sweep's first finding speaks for the cases that pass, which would otherwise scroll it off the screen.
+    shown = [findings[0], *(finding for finding in findings[1:] if not finding.passed)] if kind == "sampler" else None
+    raise typer.Exit(publish(results, out, shown))
 
 
 def _require_consistent(options: dict[str, Any], is_function: bool) -> None:
@@ -148,6 +128,7 @@ def _check_draws(target: str, options: dict[str, Any], is_function: bool) -> "li
     from wfverify.audit import cases, samplers
     from wfverify.audit.functions import load_function
     from wfverify.audit.repeating import Repeat
+    from wfverify.report.wording import counted
 
     starts = options["x0"] or options["starts"] or "all"
     pi = options["pi"] or [1 / len(starts)] * len(starts)  # With no mutation, π plays no part.
@@ -168,7 +149,7 @@ def _check_draws(target: str, options: dict[str, Any], is_function: bool) -> "li
         draws=samplers.DRAWS if draws is None else draws,
         tolerance=tolerance,
         seed=options["seed"] or 0,
-        track=_with_progress,
+        track=lambda grid: with_progress(grid, f"Checking {counted(len(grid), 'case')}", cases.case_name),
     )
 
 
@@ -181,11 +162,3 @@ def _check_values(target: str, options: dict[str, Any]) -> "list[Finding]":
     wf = WrightFisher(options["psi"], options["pi"])
     settings = {"tau": options["tau"], "tolerance": options["tolerance"]}
     return check_values(load_function(target), wf, options["kind"], Repeat(target, options), **settings)
-
-
-def _with_progress(cases: "list[Case]") -> "Iterable[Case]":
-    from rich.console import Console
-    from rich.progress import track
-
-    console = Console(stderr=True)
-    return track(cases, "Checking", console=console, transient=True, disable=not console.is_terminal)

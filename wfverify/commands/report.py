@@ -8,7 +8,7 @@ import typer
 
 def report(
     results: Annotated[
-        list[Path], typer.Argument(metavar="RESULTS...", help="results.json or timings.json files, or their folders.")
+        list[Path], typer.Argument(metavar="RUN", help="results.json or timings.json files, or their folders.")
     ],
     out: Annotated[Path, typer.Option(help="Folder for index.html and paper/.")],
 ) -> None:

@@ -10,7 +10,7 @@ def run(
     suites: Annotated[
         list[str] | None,
         typer.Argument(
-            metavar="[SUITE]...", help="TOML files, or built-in suites: default, full, deep, limits, training."
+            metavar="SUITE", help="TOML files, or built-in suites: default, full, deep, gpu, limits, training."
         ),
     ] = None,
     out: Annotated[Path, typer.Option(help="Folder for results.json, junit.xml and index.html.")] = Path("out"),
@@ -27,8 +27,9 @@ def run(
     scheduler: Annotated[str | None, typer.Option(metavar="ADDRESS", help="Send the work to a Dask cluster.")] = None,
 ) -> None:
     """Check the samplers and densities against arbitrary precision. An interrupted run resumes when repeated."""
-    from wfverify import get_threads, storage
+    from wfverify import get_threads
     from wfverify.checks.parameters import MOST_DRAWS
+    from wfverify.report.stored import prepare_out
     from wfverify.runner.cluster import cluster_workers
     from wfverify.runner.run import Run
     from wfverify.runner.workers import local_workers
@@ -51,7 +52,7 @@ def run(
             if local
             else cluster_workers(str(scheduler), device) as pool
         ):
-            storage.prepare_folder(out)
+            prepare_out(out, "results.json")
             results = job.results(pool)
     except KeyboardInterrupt:
         typer.echo("wfverify: interrupted; run the same command again to resume", err=True)

@@ -76,7 +76,8 @@ def _target_rows(run: Timings) -> Iterator[Row]:
 def targets_table(run: Timings) -> Table:
     return Table(
         title="The project's targets",
-        caption=f"A multiple is of the baseline's speed, in the same rounds. {INTERVALS}",
+        caption="A multiple is of the baseline's speed, in the same rounds. The floor is NumPy's gamma draws, "
+        f"normalised, with no lineage count to draw. {INTERVALS}",
         columns=["case", "target", "measured", "verdict"],
         rows=list(_target_rows(run)),
     )

@@ -1,4 +1,4 @@
-"""Find stored runs from the paths that a user gives."""
+"""The folders in which runs are stored, from the paths that a user gives."""
 
 import os
 from collections import Counter
@@ -10,10 +10,20 @@ from wfverify import storage
 from wfverify.bench.timings import Timings
 from wfverify.results import Results
 
+_KINDS = {"results.json": "an accuracy report", "timings.json": "timings"}
+
+
+def prepare_out(out: Path, name: str) -> None:
+    """A folder holds one kind of run: both write index.html, and `read_run` would find only the first."""
+    for other, kind in _KINDS.items():
+        if other != name and (out / other).exists():
+            raise ValueError(f"{out} holds {kind}, whose index.html would be replaced: choose another --out")
+    storage.prepare_folder(out)
+
 
 def read_run(path: Path) -> Results | Timings:
     """From a results.json or a timings.json, or the folder that holds it."""
-    files = [path / name for name in ("results.json", "timings.json")] if path.is_dir() else [path]
+    files = [path / name for name in _KINDS] if path.is_dir() else [path]
     run = storage.load(next(filter(Path.exists, files), files[0]), Results, Timings)
     if not isinstance(run, Results):
         return cast(Timings, run)
@@ -26,7 +36,7 @@ def read_run(path: Path) -> Results | Timings:
 def labels(paths: Sequence[Path]) -> list[str]:
     """Each path without the folders that all of them share."""
     places = [Path(os.path.normpath(path.absolute())) for path in paths]
-    places = [place.parent if place.name == "results.json" else place for place in places]
+    places = [place.parent if place.name in _KINDS else place for place in places]
     for path, place in zip(paths, places, strict=True):
         if places.count(place) > 1:
             raise ValueError(f"{path} is given twice")

@@ -5,17 +5,15 @@ from rich.padding import Padding
 from rich.text import Text
 
 from wfverify.report import wording
-from wfverify.results import Results
+from wfverify.results import Finding, Results
 
 
-def print_verdicts(results: Results) -> None:
+def print_verdicts(results: Results, shown: list[Finding]) -> None:
     """The worst failure comes last, where the eye lands."""
     console = Console(highlight=False)
     console.soft_wrap = not console.is_terminal  # A log is searched, so its sentences stay on one line.
-    passes = [finding for finding in results.findings if finding.passed]
-    failures = sorted(
-        (finding for finding in results.findings if not finding.passed), key=wording.severity, reverse=True
-    )
+    passes = [finding for finding in shown if finding.passed]
+    failures = sorted((finding for finding in shown if not finding.passed), key=wording.severity, reverse=True)
     for finding in passes + failures[::-1]:
         label = (f"{wording.status(finding):6}", "green" if finding.passed else "bold red")
         console.print(Text.assemble(label, (finding.name, "bold"), (f"  {finding.seconds:.1f} s", "dim")))
