@@ -85,8 +85,8 @@ def test_a_function_in_the_current_folder_and_the_command_that_repeats_a_case():
     assert outcome.exit_code == 1
     assert "fails at τ = 0.01, and passes at τ = 1" in outcome.stdout
     case = json.loads(Path("a/results.json").read_text())["findings"][3]
-    assert check(case["command"].removeprefix("wfverify check") + " --out b").exit_code == 1
-    (again,) = json.loads(Path("b/results.json").read_text())["findings"]
+    assert check(case["command"].removeprefix("wfverify check")).exit_code == 1
+    (again,) = json.loads(Path("a/repeat/results.json").read_text())["findings"]
     assert again["name"] == case["name"] == "from letter 1 at τ = 0.01"
     assert again["outcome"]["summary"].split(":")[0] == case["outcome"]["summary"].split(":")[0]
 
@@ -107,6 +107,13 @@ def test_a_folder_of_timings_keeps_its_page():
     outcome = check(f"a.npy {FOUR} --out .")
     assert outcome.exit_code == 2
     assert "holds timings" in outcome.stderr
+
+
+def test_a_file_with_fewer_draws_than_were_asked_for():
+    np.save("draws.npy", WF.sample([1, 0, 0, 0], 0.099, 100, rng=1))
+    outcome = check(f"draws.npy {FOUR} --draws 101")
+    assert outcome.exit_code == 2
+    assert "holds 100 draws" in outcome.stderr
 
 
 def test_the_version():
@@ -133,6 +140,7 @@ def test_a_printed_list_of_numbers_reads_back(values):
     [
         (f"absent.npy {FOUR}", "no such file"),
         (f"absent:draw {FOUR}", "No module named 'absent'"),
+        ("mine.py --psi 4 --pi 0.5,0.5", "as in mine.py:draw"),
         (f"math:pi {FOUR}", "not a function"),
         (f"a.npy {FOUR} --tau -1", "tau must"),
         (f"a.npy {FOUR} --tau 0.1,0.2", "one time"),

@@ -59,6 +59,12 @@ def test_a_missing_value_is_nan_in_its_own_row(tmp_path, cell):
     assert np.argwhere(np.isnan(read(tmp_path, table().replace("0.375", cell)))).tolist() == [[3, 1]]
 
 
+@pytest.mark.parametrize("cell", ["#DIV/0!", "#N/A", "#NUM!"])
+@pytest.mark.parametrize(("value", "row"), [("0.25", 0), ("0.125", 3)])
+def test_a_spreadsheet_error_that_starts_a_row_is_no_comment(tmp_path, cell, value, row):
+    assert np.argwhere(np.isnan(read(tmp_path, table().replace(value, cell, 1)))).tolist() == [[row, 0]]
+
+
 @pytest.mark.parametrize(
     ("text", "cause"),
     [

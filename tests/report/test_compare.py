@@ -57,7 +57,7 @@ def test_markdown_keeps_text_as_text(compare, results, varied):
 def test_a_missing_file_is_one_line_and_status_2(tmp_path):
     outcome = CliRunner().invoke(app, ["compare", str(tmp_path), str(tmp_path)])
     assert outcome.exit_code == 2
-    assert outcome.stderr == f"wfverify: cannot read {tmp_path / 'results.json'}: No such file or directory\n"
+    assert outcome.stderr == f"wfverify: cannot read {tmp_path}: the folder holds no results.json or timings.json\n"
 
 
 def test_a_log_that_cannot_spell_greek_keeps_the_status(tmp_path, results, finding):

@@ -14,7 +14,8 @@ import numpy as np
 
 _HEAD_LINES = 400
 _BLOCK_CHARACTERS = 2**22
-_MISSING = {"", "na", "n/a", "#n/a", "<na>", "null", "none"}
+_SPREADSHEET_ERRORS = ("#n/a", "#div/0!", "#num!", "#value!", "#ref!", "#name?", "#null!")
+_MISSING = {"", "na", "n/a", "<na>", "null", "none", *_SPREADSHEET_ERRORS}
 _DECIMAL_COMMA_ALONE = re.compile(r'"?(0,\d\d+|\d,\d+[eE]-\d+)"?')
 
 
@@ -29,7 +30,7 @@ class Dialect:
 
     def cells(self, line: str) -> list[str]:
         """Empty for a comment, and for a row with nothing in it."""
-        if line.startswith("#") and not line.upper().startswith("#N/A"):
+        if line.startswith("#") and not line.lower().startswith(_SPREADSHEET_ERRORS):
             return []
         line = self.with_points(line)
         cells = (
@@ -118,7 +119,8 @@ def _find_layout(head: list[str], letters: int, copies: int | None) -> Layout:
 
 def require_columns(columns: int, letters: int) -> None:
     if columns != letters and (columns, letters) != (1, 2):
-        raise ValueError(f"it has {columns} column{'s' * (columns != 1)} of draws, but there are {letters} letters")
+        found = f"{columns:,} column{'s' * (columns != 1)}"
+        raise ValueError(f"it has {found} of draws, but there are {letters} letters, and each draw must be one row")
 
 
 def _is_numbered_header(cells: list[str]) -> bool:

@@ -29,7 +29,9 @@ def check_file(path: Path, case: Case, repeat: Repeat, *, draws: int | None, tol
     """All of the file's rows, or the first `draws`."""
     _check_depth(DRAWS if draws is None else draws, tolerance)
     with open_draws(path, case.letters, case.copies if isinstance(case, Population) else None) as stored:
-        count = min(draws or stored.count, stored.count)
+        count = draws or stored.count
+        if count > stored.count:
+            raise ValueError(f"{path} holds {counted(stored.count, 'draw')}, and --draws asks for {count:,}")
         judge = partial(
             judge_draws,
             Context(case_name(case)),
@@ -70,7 +72,7 @@ def check_sampler(
         name="sweep",
         claim="The sampler is right at every start and time tried.",
         command=repeat(),
-        seconds=sum(finding.seconds for finding in findings),
+        seconds=0,
         outcome=_overview(cases, verdicts),
     )
     return [overview, *findings]

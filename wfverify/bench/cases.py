@@ -1,11 +1,10 @@
 """The list of cases, with the project's speed targets. ψ is 4 and π is uniform unless a name says otherwise."""
 
-import fnmatch
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from wfverify.checks.context import Device
-from wfverify.runner.suite import nearest
+from wfverify.runner.names import matches, nearest
 
 from .baselines import OneThread, TorchDirichlet, Write
 from .case import CORES, Case, yardstick
@@ -200,7 +199,7 @@ def select(cases: list[Case], patterns: Sequence[str], full: bool) -> list[Case]
     """
     chosen: set[str] = set()
     for pattern in patterns or ["*"]:
-        found = [case for case in cases if any(fnmatch.fnmatchcase(case.name, p) for p in (pattern, f"{pattern}/*"))]
+        found = [case for case in cases if matches(case.name, pattern)]
         if not found:
             raise ValueError(f"--only {pattern!r} matches no case; {nearest(pattern, [case.name for case in cases])}")
         chosen.update(case.name for case in [case for case in found if case.quick or full] or found)

@@ -65,10 +65,13 @@ def check(
         "draws": whole(draws),
         "tolerance": tolerance,
         "seed": seed or None,
+        "out": str(out / "repeat"),  # Repeating one case must not replace the report that named it.
     }
     is_function = (
         ":" in target and not Path(target).exists() and target.rpartition(":")[2].replace(".", "_").isidentifier()
     )
+    if not is_function and _is_module(target):
+        raise ValueError(f"name the function to check, as in {target}:draw")
     _require_consistent(options, is_function)
 
     from wfverify import machine
@@ -91,6 +94,10 @@ def check(
     # A sweep's first finding speaks for the cases that pass, which would otherwise scroll it off the screen.
     shown = [findings[0], *(finding for finding in findings[1:] if not finding.passed)] if kind == "sampler" else None
     raise typer.Exit(publish(results, out, shown))
+
+
+def _is_module(target: str) -> bool:
+    return target.endswith(".py") or (not Path(target).exists() and Path(f"{target}.py").exists())
 
 
 def _require_consistent(options: dict[str, Any], is_function: bool) -> None:

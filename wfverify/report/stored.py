@@ -23,8 +23,10 @@ def prepare_out(out: Path, name: str) -> None:
 
 def read_run(path: Path) -> Results | Timings:
     """From a results.json or a timings.json, or the folder that holds it."""
-    files = [path / name for name in _KINDS] if path.is_dir() else [path]
-    run = storage.load(next(filter(Path.exists, files), files[0]), Results, Timings)
+    files = [path / name for name in _KINDS if (path / name).exists()] if path.is_dir() else [path]
+    if not files:
+        raise ValueError(f"cannot read {path}: the folder holds no {' or '.join(_KINDS)}")
+    run = storage.load(files[0], Results, Timings)
     if not isinstance(run, Results):
         return cast(Timings, run)
     for name, count in Counter(finding.name for finding in run.findings).items():

@@ -16,7 +16,8 @@ def print_verdicts(results: Results, shown: list[Finding]) -> None:
     failures = sorted((finding for finding in shown if not finding.passed), key=wording.severity, reverse=True)
     for finding in passes + failures[::-1]:
         label = (f"{wording.status(finding):6}", "green" if finding.passed else "bold red")
-        console.print(Text.assemble(label, (finding.name, "bold"), (f"  {finding.seconds:.1f} s", "dim")))
+        seconds = f"  {finding.seconds:.1f} s" if finding.seconds else ""
+        console.print(Text.assemble(label, (finding.name, "bold"), (seconds, "dim")))
         _print_indented(console, Text(wording.summary(finding)))
         if finding.passed and finding.outcome and finding.outcome.would_catch:
             _print_indented(console, Text(f"Would catch: {finding.outcome.would_catch}", "dim"))

@@ -1,7 +1,6 @@
 """Suite files. Every mistake is refused before anything runs, with its place and the nearest valid name."""
 
 import difflib
-import fnmatch
 import inspect
 import re
 import tomllib
@@ -16,6 +15,8 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, create_model
 
 from wfverify import checks
 from wfverify.checks.context import Device
+
+from .names import matches, nearest
 
 MOST_CHECKS = 10_000
 STRICT = ConfigDict(extra="forbid", ser_json_inf_nan="strings")
@@ -73,17 +74,12 @@ def select(lines: list[Line], patterns: Sequence[str]) -> list[Line]:
     names = [line.name for line in lines]
     chosen: set[str] = set()
     for pattern in patterns:
-        matches = fnmatch.filter(names, pattern) + fnmatch.filter(names, f"{pattern}/*")
-        found = [pattern] if pattern in names else matches or [line.name for line in lines if line.check == pattern]
+        matched = [name for name in names if matches(name, pattern)]
+        found = [pattern] if pattern in names else matched or [line.name for line in lines if line.check == pattern]
         if not found:
             raise ValueError(f"--only {pattern!r} matches no check; {nearest(pattern, names)}")
         chosen.update(found)
     return [line for line in lines if line.name in chosen] if patterns else lines
-
-
-def nearest(word: object, valid: Iterable[str]) -> str:
-    closest = difflib.get_close_matches(str(word).lower(), list(valid), n=1, cutoff=0)
-    return f"the nearest is {closest[0]!r}" if closest else "there are none"
 
 
 @cache
