@@ -1,8 +1,11 @@
 import gzip
+import textwrap
 import tracemalloc
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from wfverify.train import fasta
 from wfverify.train.baselines import fit, triples
@@ -67,7 +70,7 @@ def test_the_alphabet_is_told_from_the_letters(read):
     ("content", "cause"),
     [
         ("", "no line starts with '>'"),
-        ("name,value\n1,2\n", "no line starts with '>'"),
+        ("name,value\n" + "1,2\n" * 400_000, "no line starts with '>'"),
         (CLEAN.encode("utf-16"), "UTF-8"),
         ("@read\nACGTACGT\n+\n>IIIIIII\n", "before any header"),
         ("ACGT\n" + CLEAN, "before any header"),
@@ -134,3 +137,24 @@ def test_the_baselines_find_a_known_chain():
     np.testing.assert_allclose(order_0, SOURCE.initial, atol=0.01)
     np.testing.assert_allclose(order_2[:, :4], np.broadcast_to(SOURCE.transition, (5, 4, 4)), atol=0.015)
     np.testing.assert_allclose(order_2.sum(axis=-1), 1)
+
+
+@given(st.lists(st.sampled_from([">", ">a\n", "\n", "\r\n", "ACGT", "n", "MKE", "*", "-", " ", ";", "1", "\0", "é"])))
+def test_any_text_is_read_or_refused(tmp_path_factory, pieces):
+    path = tmp_path_factory.getbasetemp() / "any.fasta"
+    path.write_bytes("".join(pieces).encode())
+    try:
+        data, _ = fasta.read_fasta(path)
+    except ValueError as error:
+        assert str(path) in str(error)
+    else:
+        assert data.sizes.min() > 0
+        assert data.sizes.sum() == len(data.codes)
+
+
+@given(st.lists(st.text("ACGT", min_size=1), min_size=1), st.integers(1, 9), st.sampled_from(["\n", "\r\n", "\n\n"]))
+def test_records_read_back_however_they_are_wrapped(tmp_path_factory, records, width, end):
+    path = tmp_path_factory.getbasetemp() / "wrapped.fasta"
+    lines = [line for record in records for line in [">name", *textwrap.wrap(record, width)]]
+    path.write_bytes(end.join(lines).encode())
+    assert spelled(fasta.read_fasta(path)[0]) == records

@@ -200,3 +200,10 @@ def test_the_commands_run_on_a_card():
     assert [float(gap) for gap in gaps] == pytest.approx([0.005] * 3, abs=0.005)
     for limit in LIMITS:
         wfverify(f"generate m --process {limit} --out {limit}.fa --device gpu")
+
+
+def test_the_suite_judges_the_commands_default_model(monkeypatch):
+    monkeypatch.setattr(Training, "run", lambda self, *_: chosen.append(self.settings) or [])
+    chosen = []
+    wfverify("train --out m")
+    assert chosen == [Settings()]

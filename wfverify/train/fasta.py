@@ -21,8 +21,8 @@ from wfverify.train.sequences import ALPHABETS, UNKNOWN, Alphabet, Sequences
 
 PART = 2**20
 """Letters are handled this many at a time, so that a chromosome is never held twice."""
-CONTINUED = "\0"
-"""The title under which Biopython is handed the later parts of a long record."""
+CONTINUED = "\ncontinued"
+"""The title under which Biopython is handed the later parts of a long record. No file's title can equal it."""
 PROTEIN_ONLY = "EFIJLOPQZ"
 NOT_A_LETTER = re.compile(r"[^A-Za-z*?.\-\s]", re.ASCII)
 IGNORED = (string.whitespace + "-.").encode()
@@ -105,7 +105,7 @@ def _lines(file: TextIO) -> Iterator[str]:
             continue
         elif not started and re.fullmatch(r"[A-Za-z*]{16,}|[ACGTUN]+", line):
             raise ValueError(f"the letters {line[:16]!r} come before any header that starts with '>'")
-        elif since_header > PART:
+        elif started and since_header > PART:
             since_header = 0
             yield ">" + CONTINUED
         since_header += len(line)
