@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 
 from wfverify.audit import delimited
 from wfverify.audit.files import open_draws
+from wfverify.audit.rounding import find_rounding
 
 ROWS = [[0.25, 0.5, 0.25], [1.0, 0.0, 0.0], [1e-05, 0.49999, 0.5], [0.125, 0.375, 0.5], [0.1, 0.2, 0.7]]
 FREQUENCIES = [[0.25], [1.0], [1.5e-05], [0.125], [0.375]]
@@ -113,6 +114,12 @@ def test_leading_axes_are_flattened(tmp_path, order):
     np.save(tmp_path / "draws.npy", np.array([ROWS, ROWS], order=order))
     with open_draws(tmp_path / "draws.npy", 3) as rows:
         assert sorted(rows.read(0, 3).tolist() + rows.read(3, 99).tolist()) == sorted(ROWS * 2)
+
+
+def test_float32_is_told_from_its_shortest_printed_form():
+    draws = np.random.default_rng(0).dirichlet([1, 1, 1], 500)
+    assert find_rounding(draws).description == "float64"
+    assert find_rounding(draws.astype(np.float32).astype(str).astype(np.float64)).description == "float32"
 
 
 @settings(derandomize=True, deadline=None, max_examples=300)

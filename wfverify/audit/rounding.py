@@ -61,7 +61,8 @@ def _fewest_digits(values: np.ndarray, slack: np.ndarray, unit: Callable[[int], 
 def _was_float32(values: np.ndarray, slack: np.ndarray) -> bool:
     """Widened, printed to a set number of digits, or printed with the fewest that tell one float32 from the next."""
     single = values.astype(np.float32)
-    return bool((abs(single - values) <= slack).all() or (single.astype(str).astype(np.float64) == values).all())
+    printed = (float(str(narrow)) == value for narrow, value in zip(single, values, strict=True))
+    return bool((abs(single - values) <= slack).all()) or all(printed)
 
 
 def _only_letter(sample: np.ndarray) -> int | None:
