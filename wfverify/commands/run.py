@@ -10,7 +10,8 @@ def run(
     suites: Annotated[
         list[str] | None,
         typer.Argument(
-            metavar="SUITE", help="TOML files, or built-in suites: default, full, deep, gpu, limits, training."
+            metavar="SUITE",
+            help="TOML files, or built-in suites: default, full, deep, gpu, limits, training, training-short.",
         ),
     ] = None,
     out: Annotated[Path, typer.Option(help="Folder for results.json, junit.xml and index.html.")] = Path("out"),
