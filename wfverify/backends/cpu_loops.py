@@ -32,7 +32,7 @@ from .vector_memory import transpose_tile
 
 def block_size(points: Index, letters: Index) -> tuple[Index, Index]:
     """Points in a block, and columns of scratch: an odd number of vectors, so that rows do not evict each other."""
-    block = 256 if letters <= 16 else 128 if letters <= 256 else 32 if letters <= 16384 else 16
+    block = 256 if letters <= 16 else 128 if letters <= 4096 else 64 if letters <= 16384 else 32
     return block, whole_vectors(min(block, points)) | VECTOR
 
 
