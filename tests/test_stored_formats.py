@@ -1,0 +1,33 @@
+"""Files that a release stored must open whole in every later one. Never regenerate `data/format-1`."""
+
+import json
+from pathlib import Path
+
+import pytest
+import torch
+from safetensors.torch import load_file
+
+from wfverify import storage
+from wfverify.bench.timings import Timings
+from wfverify.results import Results
+from wfverify.train.model import Model
+
+RELEASED = Path(__file__).parent / "data/format-1"
+REPORTS = Path(__file__).parents[1] / "reports"
+
+
+@pytest.mark.parametrize(
+    "path",
+    [*sorted(RELEASED.glob("*.json")), *sorted(REPORTS.glob("*/*.json"))],
+    ids=lambda path: "/".join(path.parts[-2:]),
+)
+def test_results_and_timings_open_whole(path):
+    record = storage.load(path, Results, Timings)
+    assert json.loads(record.model_dump_json(exclude_unset=True)) == json.loads(path.read_bytes())
+
+
+def test_a_model_opens_whole():
+    model = Model.load(RELEASED / "model.safetensors")
+    weights = {f"network.{name}": value for name, value in model.network.state_dict().items()}
+    torch.testing.assert_close(weights, load_file(RELEASED / "model.safetensors"), rtol=0, atol=0)
+    assert (model.step, model.settings.width) == (30, 2)
