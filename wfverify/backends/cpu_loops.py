@@ -192,7 +192,7 @@ def draw_points(
     words, pending, tokens, retried = integers[:4], integers[4], integers[5], np.empty((6, 3 * columns), real)
     tau, m, spare_doubles = doubles[0], doubles[1], doubles[2:]
     spare, cells, counts, exponents = reals[:3], reals[3 : 3 + letters], reals[3 + letters : -letters], reals[-letters:]
-    cells[-1] = 1
+    cells[-1] = 1  # `fill_unit_gammas` never writes this row's spare columns, which are summed with the rest.
     for first in range((start + block - 1) & -block, stop, block):
         size = min(block, points - first)
         width = whole_vectors(size)

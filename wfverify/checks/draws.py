@@ -2,11 +2,12 @@
 
 import math
 from functools import partial
-from typing import Annotated, Literal
+from typing import Annotated
 
 import numpy as np
 from pydantic import Field
 
+from wfverify.processes.simplex import Method
 from wfverify.results import Outcome
 
 from .context import Chunk, Context, Summary, spread, to_host
@@ -19,7 +20,6 @@ from .sources import Continued, Precision, Sampler, Stationary
 
 # Below this the spectral series takes seconds a law, and the float64 law, which has checks of its own, stands in.
 SHORTEST_MPMATH_TIME = 0.01
-Method = Literal["exact", "griffiths", "sde"]
 
 
 def true_law(psi: float, pi: list[float], x0: list[float], tau: float) -> Diffusion:

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
+from wfverify.kernels.lineages import SHORTEST_TIME
 from wfverify.processes.inputs import LARGEST_RATE, MOST_LETTERS, SUM_TOLERANCE
 
 MOST_DRAWS = 10**13
@@ -37,7 +38,7 @@ def _on_simplex(point: list[float]) -> list[float]:
 
 
 def _in_time_range(tau: float) -> float:
-    if not tau >= 1e-6:
+    if not tau >= SHORTEST_TIME:
         raise ValueError("must be from 1e-6 to inf")
     return tau
 

@@ -52,8 +52,8 @@ def stationary_score(place: Place, alpha: Floats, x: Array) -> Array:
 
 def from_letters(place: Place, psi: float, alpha: Floats, x: Array, tokens: Array, tau: Array, gradient: bool) -> Array:
     """The log of the density over the stationary one, or its gradient, from vertices."""
-    own = tokens[..., None] == place.xp.arange(len(alpha))
     if gradient:
+        own = tokens[..., None] == place.xp.arange(len(alpha))
         x = place.xp.maximum(x, 1e-200)  # μ/x has a limit at 0.
         return place.xp.where(own, evidence(place, LINEAGES, psi, alpha, x, tau)[1] / x, 0)
     log_g = evidence(place, EVIDENCE, psi, alpha, x, tau)[0]
