@@ -13,7 +13,6 @@ from numba.core.caching import FunctionCache
 
 from wfverify.backends import threads, vector_math
 from wfverify.backends.binding import DOUBLE, Binder, Function, file_digest
-from wfverify.backends.cpu_callees import Callee
 
 PRIMITIVES = {
     "log": vector_math.log,
@@ -35,7 +34,7 @@ _entries: dict[tuple[Any, ...], Any] = {}
 def _compile_callee(function: Function) -> Any:
     # Scalar kernels are inlined so that the loops over them vectorise. Without its runtime, Numba counts no references.
     scalar = function.__module__.startswith("wfverify.kernels")
-    return Callee(function, forceinline=scalar, _nrt=False, **OPTIONS)
+    return numba.njit(function, forceinline=scalar, _nrt=False, no_cpython_wrapper=True, **OPTIONS)
 
 
 _binder = Binder(PRIMITIVES, _compile_callee)
