@@ -14,8 +14,8 @@ from wfverify.bench.stage import Call, Skip, TimingStage
 from wfverify.bench.timings import Accuracy
 from wfverify.bench.values import judge_values
 from wfverify.bench.work import Batch, Work
-from wfverify.checks.calls.setting import true_law
 from wfverify.processes.protocol import Process
+from wfverify.truth.process_laws import true_law
 from wfverify.truth.processes import ProcessLaw
 
 ProcessKind = Literal["masking", "discrete", "gaussian", "gaussian-16", "wright-fisher", "mutation-only", "moran"]

@@ -17,7 +17,7 @@ from wfverify import WrightFisher
 from wfverify.checks.calls.noise import judge_noise
 from wfverify.checks.calls.odd_ones import with_odd_ones
 from wfverify.checks.calls.reverse import judge_reverse
-from wfverify.checks.calls.setting import Layout, Setting, ladder, spans, true_law
+from wfverify.checks.calls.setting import Layout, Setting, ladder, spans
 from wfverify.checks.calls.simplex import judge_simplex
 from wfverify.checks.calls.times import judge_times
 from wfverify.checks.calls.values import judge_values
@@ -30,6 +30,7 @@ from wfverify.results import Finding, Outcome
 from wfverify.subjects.arrays import FloatType, float_types, installed
 from wfverify.subjects.functions import FunctionFault, FunctionRaised, load_function
 from wfverify.subjects.processes import METHODS, Caller, Method, load_subject, methods_of
+from wfverify.truth.process_laws import true_law
 from wfverify.truth.reproduction import SimplexLaw
 
 CLAIMS = {

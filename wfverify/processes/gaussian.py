@@ -49,7 +49,7 @@ class Gaussian(Process):
         if getattr(embedding, "requires_grad", False) or library.needs_gradient(embedding):
             self.learned = embedding
         else:
-            self._fixed = Embedding(embedding)
+            self._fixed, self._given = Embedding(embedding), inputs.parameter("embedding", embedding)
         self.letters, self.dimensions = np.shape(embedding) if library.traces([embedding]) else self.embedding.shape
         self.state_axes = (self.dimensions,)
 
@@ -80,6 +80,12 @@ class Gaussian(Process):
     def embedding(self) -> np.ndarray:
         """Its present values, of shape (C, d)."""
         return self._present().points
+
+    @property
+    def given(self) -> dict[str, Any]:  # type: ignore[override]
+        if self.learned is None:
+            return {"embedding": self._given}
+        return {"embedding": inputs.parameter("embedding", library_of(self.learned).detach(self.learned))}
 
     def check_forgets(self) -> None:
         """It always does."""

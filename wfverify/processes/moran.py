@@ -42,6 +42,7 @@ class Moran(JumpProcess):
 
     def __init__(self, psi: float, pi: ArrayLike, copies: int) -> None:
         self.limit = WrightFisher(psi, pi)
+        self.given = self.limit.given | {"copies": copies}
         self.psi, self.pi, self.alpha = self.limit.psi, self.limit.pi, self.limit.alpha
         self.letters, self.state_axes = self.limit.letters, self.limit.state_axes
         self.copies = inputs.whole_number("copies", copies, 1, MOST_COPIES)

@@ -29,6 +29,8 @@ class Process(ABC):
 
     letters: int
     """C, the size of the alphabet."""
+    given: dict[str, Any]
+    """The constructor's arguments, copied to the host but not changed. The verifier's truths read only these."""
     state_axes: tuple[int, ...] = ()
     """The shape of the state at one position."""
     continuous = False

@@ -55,6 +55,7 @@ class WrightFisher(SimplexDiffusion, Process):  # type: ignore[override]
 
     def __init__(self, psi: float, pi: ArrayLike) -> None:
         super().__init__(psi, pi)
+        self.given = {"psi": inputs.parameter("psi", psi), "pi": inputs.parameter("pi", pi)}
         self.state_axes = (self.letters,)
 
     @property

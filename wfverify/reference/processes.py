@@ -14,6 +14,7 @@ from wfverify.reference.density import Density, simplex_points
 from wfverify.reference.lineages import read_times
 from wfverify.reference.mixture import Mixture
 from wfverify.reference.moments import central_moments
+from wfverify.reference.parameters import Parameters
 from wfverify.reference.sums import smooth_sum, trapezoid
 from wfverify.reference.transitions import MatrixExponential, RedrawRates
 from wfverify.reference.twin import Twin, jump_loss, read_counts, whole_numbers
@@ -25,7 +26,7 @@ def twin_of(process: Any, digits: int = 30) -> Twin:
     Parameters
     ----------
     process : Discrete, MutationOnly, Gaussian, Moran or WrightFisher
-        Only its parameters are read.
+        Only the arguments that it was given are read.
     digits : int
 
     Returns
@@ -39,20 +40,18 @@ def twin_of(process: Any, digits: int = 30) -> Twin:
     >>> twin_of(Gaussian([[-1.0], [1.0]])).log_evidence([0.75], math.log(2)).astype(float)
     array([-1.,  0.])
     """
-    for kind in type(process).__mro__:
-        if kind.__name__ in TWINS:
-            return TWINS[kind.__name__](process, digits)
-    raise ValueError(f"process must be one of {', '.join(TWINS)}, got {type(process).__name__}")
+    given = Parameters.of(process)
+    return TWINS[given.kind](given, digits)
 
 
 class MutationOnlyTwin(Twin):
     """The counts are Multinomial(ζ, row b of P), with P = exp(τL)."""
 
-    def __init__(self, process: Any, digits: int) -> None:
-        self.letters, self.states, self.copies, self.digits = process.letters, process.states, process.copies, digits
-        general = process.arrivals is None
+    def __init__(self, given: Parameters, digits: int) -> None:
+        self.letters, self.states, self.copies, self.digits = given.letters, given.states, given.copies, digits
+        general = given.arrivals is None
         kind: Callable[..., MatrixExponential | RedrawRates] = MatrixExponential if general else RedrawRates
-        rates = np.asarray(process.rate_matrix if general else process.arrivals)
+        rates = given.rate_matrix if general else given.arrivals
         self._transitions = remembered(partial(kind, rates, self.letters), 8)
 
     def _occupied(self, state: np.ndarray) -> list[tuple[int, int]]:
@@ -92,8 +91,8 @@ class DiscreteTwin(MutationOnlyTwin):
 class GaussianTwin(Twin):
     """x = exp(−τ) emb(b) + √(1 − exp(−2τ)) Z."""
 
-    def __init__(self, process: Any, digits: int) -> None:
-        self.embedding, self.letters, self.digits = to_balls(np.asarray(process.embedding)), process.letters, digits
+    def __init__(self, given: Parameters, digits: int) -> None:
+        self.embedding, self.letters, self.digits = to_balls(given.embedding), given.letters, digits
 
     @staticmethod
     def _signal_and_variance(tau: float) -> tuple[arb, arb]:
@@ -120,8 +119,8 @@ class GaussianTwin(Twin):
 class ReproductionTwin(Twin):
     """The state tells of the start letter b only through its own coordinate, by a ratio to the stationary law."""
 
-    def __init__(self, process: Any, digits: int) -> None:
-        self.density, self.letters, self.digits = Density(process.psi, process.pi), process.letters, digits
+    def __init__(self, given: Parameters, digits: int) -> None:
+        self.density, self.letters, self.digits = Density(given.psi, given.pi), given.letters, digits
         self.psi, self.alpha = self.density.psi, self.density.alpha.tolist()
         self._divergence_of = remembered(self._divergence, 1024)
 
@@ -139,9 +138,9 @@ class ReproductionTwin(Twin):
 class MoranTwin(ReproductionTwin):
     """p(n | b) = DirichletMultinomial(n; α) · H(n_b)."""
 
-    def __init__(self, process: Any, digits: int) -> None:
-        super().__init__(process, digits)
-        self.copies = process.copies
+    def __init__(self, given: Parameters, digits: int) -> None:
+        super().__init__(given, digits)
+        self.copies = given.copies
         self._ratio = remembered(lambda n, a, tau: self._mixture(tau).of_count(n, self.copies, arb(a)), 2**18)
 
     def _likelihoods(self, state: np.ndarray, tau: float) -> np.ndarray:
@@ -185,8 +184,8 @@ class MoranTwin(ReproductionTwin):
 class WrightFisherTwin(ReproductionTwin):
     """p(x | b) = Dirichlet(x; α) · G(x_b)."""
 
-    def __init__(self, process: Any, digits: int) -> None:
-        super().__init__(process, digits)
+    def __init__(self, given: Parameters, digits: int) -> None:
+        super().__init__(given, digits)
         self._evidence = remembered(lambda x, a, tau: self._mixture(tau).from_vertex(arb(x), arb(a)), 2**18)
 
     def _values_and_slopes(self, state: np.ndarray, tau: float) -> np.ndarray:
@@ -221,7 +220,7 @@ class WrightFisherTwin(ReproductionTwin):
         return trapezoid(lambda u: integrand(arb(u)) + integrand(arb(-u)), rounding() * 2**32, negligible)
 
 
-TWINS: dict[str, Callable[[Any, int], Twin]] = {
+TWINS: dict[str, Callable[[Parameters, int], Twin]] = {
     "Discrete": DiscreteTwin,
     "MutationOnly": MutationOnlyTwin,
     "Gaussian": GaussianTwin,

@@ -1,4 +1,4 @@
-"""The law of a small process as weights on nodes, for quadrature. Only the process's parameters are read."""
+"""The law of a small process as weights on nodes, for quadrature. Only the arguments it was given are read."""
 
 from dataclasses import dataclass
 from itertools import combinations, permutations, product
@@ -10,6 +10,7 @@ from scipy.linalg import expm
 from scipy.sparse.csgraph import connected_components
 from scipy.special import expit, gammaln, softmax, xlogy
 
+from wfverify.reference.parameters import Parameters
 from wfverify.truth.lineages import lineage_logs
 
 MOST_STATES = 2000
@@ -32,21 +33,22 @@ def nodes_of(process: Any, tau: float) -> Nodes:
         "Gaussian": _gaussian,
         "WrightFisher": _simplex,
     }
-    return routes[type(process).__name__](process, tau)
+    given = Parameters.of(process)
+    return routes[given.kind](given, tau)
 
 
-def _discrete(process: Any, tau: float) -> Nodes:
-    return Nodes(np.arange(process.states), *_one_copy(process, tau))
+def _discrete(given: Parameters, tau: float) -> Nodes:
+    return Nodes(np.arange(given.states), *_one_copy(given, tau))
 
 
-def _mutation_only(process: Any, tau: float) -> Nodes:
-    rows, prior = _one_copy(process, tau)
-    copies, width = process.copies, process.states
+def _mutation_only(given: Parameters, tau: float) -> Nodes:
+    rows, prior = _one_copy(given, tau)
+    copies, width = given.copies, given.states
     if comb(copies + width - 1, width - 1) <= MOST_STATES:
         counts, cell = _compositions(copies, width), 1
     else:
         # For a smooth summand, every few lattice points give the same sum as all of them.
-        _refuse_unless(width <= 3, process)
+        _refuse_unless(width <= 3, given)
         spread = np.sqrt(copies * rows * (1 - rows))
         strides = np.maximum(spread.min() // 4, 1).repeat(width - 1)
         low, high = (copies * rows - 9 * spread - 9).min(axis=0), (copies * rows + 9 * spread + 9).max(axis=0)
@@ -58,10 +60,10 @@ def _mutation_only(process: Any, tau: float) -> Nodes:
     return Nodes(counts, chances[:-1], chances[-1])
 
 
-def _moran(process: Any, tau: float) -> Nodes:
+def _moran(given: Parameters, tau: float) -> Nodes:
     """From the jump rates alone, with no lineages."""
-    copies, alpha = process.copies, process.alpha
-    _refuse_unless(comb(copies + len(alpha) - 1, copies) <= MOST_STATES, process)
+    copies, alpha = given.copies, given.psi * given.pi
+    _refuse_unless(comb(copies + len(alpha) - 1, copies) <= MOST_STATES, given)
     counts, unit = _compositions(copies, len(alpha)), np.eye(len(alpha), dtype=np.int64)
     number = {tuple(state): index for index, state in enumerate(counts)}
     generator = np.zeros((len(counts), len(counts)))
@@ -75,11 +77,11 @@ def _moran(process: Any, tau: float) -> Nodes:
     return Nodes(counts, expm(tau * generator)[[number[tuple(copies * row)] for row in unit]], prior)
 
 
-def _gaussian(process: Any, tau: float) -> Nodes:
+def _gaussian(given: Parameters, tau: float) -> Nodes:
     """The trapezoid rule, on the points of one lattice that lie near some letter."""
-    dimensions = process.dimensions
-    _refuse_unless(dimensions <= 2, process)
-    means, spread = np.exp(-tau) * process.embedding, np.sqrt(-np.expm1(-2 * tau))
+    dimensions = given.embedding.shape[1]
+    _refuse_unless(dimensions <= 2, given)
+    means, spread = np.exp(-tau) * given.embedding, np.sqrt(-np.expm1(-2 * tau))
     step = spread / 5
     window = np.array([*product(range(-40, 41), repeat=dimensions)])
     x = step * np.unique((np.round(means / step)[:, None] + window).reshape(-1, dimensions), axis=0)
@@ -93,10 +95,10 @@ def _gaussian(process: Any, tau: float) -> Nodes:
     return Nodes(x, weights(means[:, None], spread), weights(np.zeros(dimensions), 1))
 
 
-def _simplex(process: Any, tau: float) -> Nodes:
+def _simplex(given: Parameters, tau: float) -> Nodes:
     """The mixture of Dirichlet densities, with the trapezoid rule on sticks that crowd towards both ends."""
-    alpha, psi = process.alpha, process.psi
-    _refuse_unless(len(alpha) <= 3 and alpha.min() >= 0.25 and psi <= 20 and tau >= 0.01, process)
+    alpha, psi = given.psi * given.pi, given.psi
+    _refuse_unless(len(alpha) <= 3 and alpha.min() >= 0.25 and psi <= 20 and tau >= 0.01, given)
     step = 0.03 if len(alpha) == 2 else 0.06
     nodes = np.arange(-1, 1, step / np.arcsinh(12 / alpha.min())) * np.arcsinh(12 / alpha.min())
     logits = 2 * np.sinh(np.array([*product(nodes, repeat=len(alpha) - 1)]))
@@ -117,16 +119,16 @@ def _compositions(total: int, parts: int) -> np.ndarray:
     return np.diff(bars, prepend=-1, append=total + parts - 1) - 1
 
 
-def _one_copy(process: Any, tau: float) -> tuple[np.ndarray, np.ndarray]:
+def _one_copy(given: Parameters, tau: float) -> tuple[np.ndarray, np.ndarray]:
     """Each letter's law, and the prior: the stationary law, or with a mask the mean of the letters' laws."""
-    _refuse_unless(process.states <= MOST_STATES, process)
-    rates = np.asarray(process.rate_matrix)
-    rows = np.maximum(expm(tau * rates)[: process.letters], 0)
+    _refuse_unless(given.states <= MOST_STATES, given)
+    rates = given.rate_matrix
+    rows = np.maximum(expm(tau * rates)[: given.letters], 0)
     if connected_components(rates > 0, connection="strong")[0] > 1:
         return rows, rows.mean(axis=0)
     return rows, np.linalg.solve(np.vstack([np.ones(len(rates)), rates.T[1:]]), np.eye(len(rates))[0])
 
 
-def _refuse_unless(small: bool, process: Any) -> None:
+def _refuse_unless(small: bool, given: Parameters) -> None:
     if not small:
-        raise ValueError(f"{process} is beyond quadrature: use fewer letters, copies or dimensions, or milder rates")
+        raise ValueError("the process is beyond quadrature: use fewer letters, copies or dimensions, or milder rates")

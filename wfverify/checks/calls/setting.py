@@ -8,37 +8,17 @@ from typing import Any, Literal
 
 import numpy as np
 
-from wfverify import Discrete, Gaussian, Moran, MutationOnly, WrightFisher
 from wfverify.checks.context import Context
-from wfverify.processes.protocol import Process
 from wfverify.results import Probe, Status
 from wfverify.subjects.arrays import at_least_single, rounded
 from wfverify.subjects.processes import Caller
-from wfverify.truth.gaussian import GaussianLaw
-from wfverify.truth.mutation import AnyRates, CopiesLaw, LetterLaw, Redrawing
 from wfverify.truth.processes import ProcessLaw
-from wfverify.truth.reproduction import MoranLaw, SimplexLaw
 
 Layout = Literal["a τ for each row", "one τ", "a large batch"]
 _MOST_INTERIOR_LETTERS = 32
 NUMBERS_A_CALL = 2**21
 MOST_NUMBERS = 10**8
 """By default, a wide state is drawn fewer times, so that all draws together hold no more numbers than this."""
-
-
-def true_law(process: Process) -> ProcessLaw:
-    """From the process's parameters alone."""
-    match process:
-        case WrightFisher():
-            return SimplexLaw(process.psi, process.pi)
-        case Moran():
-            return MoranLaw(process.psi, process.pi, process.copies)
-        case Gaussian():
-            return GaussianLaw(process.embedding)
-        case Discrete() | MutationOnly():
-            chain = AnyRates(process.rate_matrix) if process.arrivals is None else Redrawing(process.arrivals)
-            return (LetterLaw if isinstance(process, Discrete) else CopiesLaw)(chain, process.letters, process.copies)
-    raise ValueError(f"the truth is known for wfverify's five processes, and {process!r:.60} is none of them")
 
 
 def ladder(low: float, high: float, ratio: float) -> list[float]:

@@ -24,6 +24,8 @@ FIRST_MUTATIONS = 1e-4
 class Mutation(JumpProcess):
     def __init__(self, rate_matrix: ArrayLike | Arrivals, copies: int, letters: int | None) -> None:
         self.rates = RateMatrix(rate_matrix, letters)
+        given = rate_matrix.rates if isinstance(rate_matrix, Arrivals) else rate_matrix
+        self.given = {"rate_matrix": inputs.parameter("rate_matrix", given), "copies": copies, "letters": letters}
         self.rate_matrix = self.rates.matrix
         self.letters, self.states, self.copies = self.rates.letters, self.rates.states, copies
         self.exponential = Exponential(self.rates)
