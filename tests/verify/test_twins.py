@@ -2,7 +2,6 @@
 
 import math
 from itertools import permutations
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -11,6 +10,7 @@ from scipy.special import kl_div, softmax
 
 from wfverify import Discrete, Gaussian, Moran, MutationOnly, WrightFisher, rates, reference
 from wfverify.reference import sums
+from wfverify.reference.parameters import Parameters
 from wfverify.truth.nodes import nodes_of
 
 PI = [0.5, 0.375, 0.125]
@@ -81,10 +81,11 @@ def test_one_moran_copy_is_discrete_to_thirty_digits():
         assert close(moran.prior_kl(2, tau), discrete.prior_kl(2, tau))
 
 
-def test_closed_forms_agree_with_the_matrix_exponential():
+def test_closed_forms_agree_with_the_matrix_exponential(monkeypatch):
     for process in (MutationOnly(rates.towards(PI), 7), MutationOnly(rates.absorbing(3), 7)):
-        known = {name: getattr(process, name) for name in ("letters", "states", "copies", "rate_matrix")}
-        general = reference.twin_of(type("MutationOnly", (SimpleNamespace,), {})(arrivals=None, **known))
+        with monkeypatch.context() as patch:
+            patch.setattr(Parameters, "arrivals", None)
+            general = reference.twin_of(process)
         closed, state = reference.twin_of(process), np.eye(process.states, dtype=int)[-1] * 7
         assert close(general.loss_rate(LOGITS, 0, state, 0.3), closed.loss_rate(LOGITS, 0, state, 0.3))
         assert close(general.prior_kl(1, 30.0), closed.prior_kl(1, 30.0))

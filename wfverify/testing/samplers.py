@@ -7,6 +7,7 @@ from wfverify import WrightFisher
 from wfverify.checks import sweep_cases as cases
 from wfverify.checks import sweeps
 from wfverify.hints import Numbers
+from wfverify.reference.parameters import Parameters
 from wfverify.results import Finding
 from wfverify.testing.verdicts import repeat_of, require
 
@@ -76,12 +77,13 @@ def assert_sampler(
     True
     """
     __tracebackhide__ = True
+    given = Parameters.of(wf)
     chosen, shared = starts if x0 is None else x0, {"epochs": epochs, "sample_size": sample_size}
     if copies is None and generations is None and fitness is None:
-        laws = cases.diffusion_cases(wf.psi, wf.pi, chosen, tau, selection=selection, **shared)
+        laws = cases.diffusion_cases(given.psi, given.pi, chosen, tau, selection=selection, **shared)
     elif copies and tau is None and selection is None:
         laws = cases.population_cases(
-            copies, generations, wf.psi / (2 * copies), wf.pi, chosen, fitness=fitness, **shared
+            copies, generations, given.psi / (2 * copies), given.pi, chosen, fitness=fitness, **shared
         )
     else:
         raise ValueError(
