@@ -9,6 +9,7 @@ Status = Literal["pass", "fail", "inconclusive"]
 # Units that several checks share. Any short noun phrase that reads well after a number will do.
 CDF_GAP = "CDF gap"
 RELATIVE_ERROR = "relative error"
+RANK_CORRELATION = "rank correlation"
 
 
 class Record(BaseModel):

@@ -221,7 +221,7 @@ def safe_times(
     gap, noise = max(exact)
     return Outcome(
         passed=gap <= noise,
-        inconclusive=gap <= noise and 2 * noise >= bounds.BLIND,
+        inconclusive=gap <= noise and 2 * noise >= bounds.UNDERPOWERED,
         summary=f"the exact sampler's CDFs are within {gap:.2g} of the truth. "
         f"An approximation counts as safe where its gap is under {safe:g}",
         error=gap,

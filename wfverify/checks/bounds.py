@@ -1,29 +1,37 @@
-"""Probability bounds that hold at every sample size. `alarm` is the chance that right draws break the bound."""
+"""Tail bounds and exact tests that hold at every sample size.
+
+`level` is a significance level: the probability that right draws break the bound, on either side.
+"""
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import betainc, betaincc, ndtri, rel_entr
 
-BLIND = 0.5
-"""A test that is not sure to catch even this error in a probability is inconclusive."""
+UNDERPOWERED = 0.5
+"""A test that is not sure to detect even this error in a probability is inconclusive."""
+MISS = 0.02
+"""The two-sided level at which a bound is broken on one given side once in 100: for a power of 99%."""
 
 
-def hoeffding(n: int, width: ArrayLike, alarm: float) -> np.ndarray:
-    """How far the mean of n independent values, each in an interval of this width, may be from its expectation."""
-    return np.asarray(width) * np.sqrt(np.log(2 / alarm) / (2 * n))
+def hoeffding(n: ArrayLike, width: ArrayLike, level: float) -> np.ndarray:
+    """Hoeffding's bound on the error of a mean of n independent values, each in an interval of this width.
+
+    With a width of 1 it also bounds the largest error of an empirical CDF (the Dvoretzky–Kiefer–Wolfowitz inequality).
+    """
+    return np.asarray(width) * np.sqrt(np.log(2 / level) / (2 * np.asarray(n)))
 
 
-def bernstein(n: int, variance: ArrayLike, reach: ArrayLike, alarm: float) -> np.ndarray:
-    """The same, for values of at most this true variance, each within `reach` of its expectation."""
-    level = np.log(2 / alarm)
-    linear = np.asarray(reach) * level / (3 * n)
-    return linear + np.sqrt(linear**2 + 2 * np.asarray(variance) * level / n)
+def bernstein(n: ArrayLike, variance: ArrayLike, bound: ArrayLike, level: float) -> np.ndarray:
+    """Bernstein's bound on that error, for values of at most this variance, each within `bound` of its expectation."""
+    exponent = np.log(2 / level) / np.asarray(n)
+    linear = np.asarray(bound) * exponent / 3
+    return linear + np.sqrt(linear**2 + 2 * np.asarray(variance) * exponent)
 
 
 def binomial_p_value(count: ArrayLike, n: ArrayLike, low: ArrayLike, high: ArrayLike) -> np.ndarray:
-    """Exact two-sided p-value of `count` successes in n trials whose chance lies between `low` and `high`."""
+    """Exact two-sided p-value of `count` successes in n trials whose probability lies between `low` and `high`."""
     count, n, low, high = np.broadcast_arrays(np.asarray(count, float), n, np.clip(low, 0, 1), np.clip(high, 0, 1))
-    # A tail that reaches the mean holds the median too, and gives 1. A chance that is NaN gives NaN.
+    # A tail that reaches the mean holds the median too, and gives 1. A probability that is NaN gives NaN.
     above, below = ~(count <= n * high), ~(count >= n * low)
     tail = np.ones(count.shape)
     tail[above] = betainc(count[above], (n - count + 1)[above], high[above])
@@ -31,21 +39,42 @@ def binomial_p_value(count: ArrayLike, n: ArrayLike, low: ArrayLike, high: Array
     return np.minimum(2 * tail, 1)
 
 
+def binomial_excess(count: np.ndarray, n: np.ndarray, low: np.ndarray, high: np.ndarray, level: float) -> np.ndarray:
+    """A statistic that is above 1 just where `binomial_p_value` is under `level`. The arrays have one shape.
+
+    It is the root of the likelihood-ratio statistic, over the normal quantile, so it still ranks failures whose
+    p-values underflow. A binomial tail is never under the normal tail at that root (Zubkov and Serov's inequality),
+    so the slow exact test is needed only above 1.
+    """
+    share = count / np.maximum(n, 1)
+    divergence = _relative_entropy(share, np.clip(share, np.clip(low, 0, 1), np.clip(high, 0, 1)))
+    excess = np.sqrt(2 * np.where(n == 0, 0, n * np.maximum(divergence, 0))) / -ndtri(level / 2)
+    # Rounding in the entropy is covered by testing a little under 1 too.
+    near = excess > 0.9
+    rejected = ~(binomial_p_value(count[near], n[near], low[near], high[near]) >= level)
+    excess[near] = np.where(rejected, np.maximum(excess[near], 1 + 1e-9), np.minimum(excess[near], 1))
+    return excess
+
+
+def _relative_entropy(share: np.ndarray, probability: np.ndarray) -> np.ndarray:
+    return rel_entr(share, probability) + rel_entr(1 - share, 1 - probability)
+
+
 def surprise(count: ArrayLike, n: ArrayLike, chance: ArrayLike) -> np.ndarray:
     """Chernoff's exponent: so many successes, or more, have probability at most exp(−surprise)."""
     share, chance = np.divide(count, np.maximum(n, 1)), np.clip(chance, 0, 1)
-    return np.where(share > chance, np.maximum(n, 1) * (rel_entr(share, chance) + rel_entr(1 - share, 1 - chance)), 0)
+    return np.where(share > chance, np.maximum(n, 1) * _relative_entropy(share, chance), 0)
 
 
-def chance_interval(share: ArrayLike, n: int, alarm: float) -> tuple[np.ndarray, np.ndarray]:
-    """The values within Chernoff's bound of `share`: n times the relative entropy from it is at most log(2/alarm)."""
+def chernoff_interval(share: ArrayLike, n: int, level: float) -> tuple[np.ndarray, np.ndarray]:
+    """The values within Chernoff's bound of `share`, by bisection: n times the relative entropy is log(2/level)."""
     share = np.asarray(share, float)
     ends = []
     for limit in (0.0, 1.0):
         inside, outside = share, np.full_like(share, limit)
         for _ in range(60):
             middle = (inside + outside) / 2
-            within = n * (rel_entr(share, middle) + rel_entr(1 - share, 1 - middle)) <= np.log(2 / alarm)
+            within = n * _relative_entropy(share, middle) <= np.log(2 / level)
             inside, outside = np.where(within, middle, inside), np.where(within, outside, middle)
         ends.append(outside)
     return ends[0], ends[1]
@@ -61,6 +90,6 @@ def ratio_to_limit(p_value: ArrayLike, alarm: float) -> float:
     return float(sigmas(np.min(p_value)) / sigmas(alarm))
 
 
-def detectable(n: int, alarm: float) -> float:
-    """An error in a probability that `binomial_p_value` at this level catches 99 times in 100, or more often."""
-    return float(hoeffding(n, 1, alarm) + hoeffding(n, 1, 0.02))
+def detectable(n: int, level: float) -> float:
+    """An error in a probability that `binomial_p_value` at this level detects with a power of 99% or more."""
+    return float(hoeffding(n, 1, level) + hoeffding(n, 1, MISS))

@@ -9,10 +9,12 @@ from pydantic import Field
 
 from wfverify.checks.context import Chunk, Context, Summary, spread, to_host
 from wfverify.checks.diagnosis.signs import why_off_simplex
+from wfverify.checks.judge import judge
+from wfverify.checks.measurements import Counts
 from wfverify.checks.parameters import Draws, FloatName, Fraction, InnerPoint, Point, PositivePsi, Psi, Steps, Time
 from wfverify.checks.sources import Continued, Sampler, Source, Stationary
 from wfverify.checks.statistics.independence import judge_independence
-from wfverify.checks.statistics.marginals import judge_events, widened
+from wfverify.checks.statistics.marginals import widened
 from wfverify.checks.statistics.measure import OFF_SIMPLEX, off_simplex
 from wfverify.checks.verdict import judge_law
 from wfverify.processes.shared.simplex_draws import Method
@@ -115,11 +117,11 @@ class _OneGenerator(Sampler):
         return rng
 
 
-def _counts_outcome(
-    context: Context, law: Diffusion, events: list[str], counts: np.ndarray, chances: np.ndarray, draws: int
+def _judge_counts(
+    context: Context, law: Diffusion, events: list[str], counts: np.ndarray, probabilities: np.ndarray, draws: int
 ) -> Outcome:
-    low, high = widened(chances, -1, law), widened(chances, 1, law)
-    return judge_events(context.false_alarm, events, counts, draws, low, high).model_copy(update={"digits": law.digits})
+    measured = Counts(counts, draws, widened(probabilities, -1, law), widened(probabilities, 1, law), name=events)
+    return judge(measured, significance=context.false_alarm, draws=draws, digits=law.digits)
 
 
 def _count_ends(sampler: Sampler, chunk: Chunk) -> Summary:
@@ -144,8 +146,8 @@ def loss_and_fixation(
     vanishing = [[i] for i in letters] + [[j for j in letters if j != i] for i in letters]
     chances = np.concatenate([law.cdf(group, np.zeros(1)) for group in vanishing])
     counts = context.total(partial(_count_ends, Sampler(0, x0, x0, tau, dtype=dtype)), draws, width=len(x0))["counts"]
-    events = [f"letter {i} is {fate}" for fate in ("lost", "fixed") for i in letters]
-    return _counts_outcome(context, law, events, counts, chances, draws)
+    events = [f"draws {fate} letter {i}" for fate in ("had lost", "had fixed") for i in letters]
+    return _judge_counts(context, law, events, counts, chances, draws)
 
 
 def _count_logs(sampler: Sampler, edges: np.ndarray, chunk: Chunk) -> Summary:
@@ -176,5 +178,5 @@ def log_tails(
     )
     if broken := draws * len(pi) - int(summary["finite"]):
         return off_simplex(broken, draws * len(pi), context.false_alarm, ", counting each logarithm that is not finite")
-    events = [f"log x[{i}] ≤ {edge:.4g}" for row in edges for i, edge in enumerate(row)]
-    return _counts_outcome(context, law, events, summary["counts"], chances.ravel(), draws)
+    events = [f"draws had log x[{i}] ≤ {edge:.4g}" for row in edges for i, edge in enumerate(row)]
+    return _judge_counts(context, law, events, summary["counts"], chances.ravel(), draws)

@@ -8,6 +8,8 @@ from scipy.special import logsumexp
 from wfverify import reference
 from wfverify.checks.accuracy import DIGITS, judge_errors, scaled_error
 from wfverify.checks.context import Context, to_host
+from wfverify.checks.judge import judge
+from wfverify.checks.measurements import Values
 from wfverify.checks.parameters import FiniteTime, Positive, Psi, Several
 from wfverify.checks.sources import process
 from wfverify.results import Curve, Figure, Outcome, Plot, Probe, Status
@@ -56,21 +58,19 @@ def lineage_identities(
     context: Context, *, psis: Several[Psi], taus: Several[FiniteTime], tolerance: Positive = 1e-10
 ) -> Outcome:
     """The lineage law sums to 1 and gives the diffusion's eigenvalues."""
-    errors = {}
+    measured = []
     for psi in psis:
         for tau in taus:
             mean, deviation = griffiths_moments(psi, tau)
             # E[M(M − 1)…(M − k + 1) / (ψ + M)_k] = exp(−λ_k τ). A high k weighs the upper tail.
             highest = max(int(min(math.sqrt(60 / tau), 60 / (psi * tau + 1e-9))), 1)
-            reach = 14 * deviation + 30
-            m = np.arange(max(int(mean - reach), 0 if psi else 1), int(mean + reach) + highest)
+            width = 14 * deviation + 30
+            m = np.arange(max(int(mean - width), 0 if psi else 1), int(mean + width) + highest)
             log_q = _logpmf(context, psi, m, tau)
             for k in sorted({0, 1, highest // 8, highest}):
-                total = logsumexp(log_q + _log_falling_over_rising(m, k, psi))
-                errors[f"ψ = {psi:g}, τ = {tau:g}, eigenvalue {k}"] = float(
-                    scaled_error(total, -k * (k + psi - 1) * tau / 2)
-                )
-    return judge_errors(errors, tolerance, "max(1, λτ) in the logarithm")
+                total, name = logsumexp(log_q + _log_falling_over_rising(m, k, psi)), f"−λ_{k} τ for ψ = {psi:g}"
+                measured.append(Values(total, -k * (k + psi - 1) * tau / 2, name=name, tau=tau, tolerance=tolerance))
+    return judge(*measured, significance=context.false_alarm)
 
 
 def _log_falling_over_rising(m: np.ndarray, k: int, psi: float) -> np.ndarray:

@@ -276,7 +276,7 @@ class Scan:
             sizes = self._partitions[name].tests[0].sizes
             return bounds.detectable(int(sizes[sizes > 0].min()), alarm) + self.tolerance + unsure
 
-        blind = caught("all") - self.tolerance - unsure >= bounds.BLIND or caught("all") >= 1
+        blind = caught("all") - self.tolerance - unsure >= bounds.UNDERPOWERED or caught("all") >= 1
         scopes = {"all": "at all times", "time": "at one time", "start": "from one start"}
         in_sight = [f"{caught(name):.2g} {scope}" for name, scope in scopes.items() if caught(name) < 1]
         if not passed:

@@ -14,11 +14,10 @@ from wfverify.checks import bounds
 from wfverify.checks.context import LEAST_ROWS, Chunk, Context, Summary, to_host
 from wfverify.checks.sources import Source
 from wfverify.checks.statistics.measure import letter_rows
-from wfverify.results import Outcome
+from wfverify.results import RANK_CORRELATION, Outcome
 
 LAGS = (1, 2, 3, 4, 8, 16, 32, 64, 128, 256, 512, 1024, 2048, 4096)
 RELATIONS = [*(f"draws {lag} apart" for lag in LAGS), "the two halves of a call", "the same place in two calls"]
-RANK_CORRELATION = "rank correlation"
 FOLDED_LETTERS = 4
 # Two runs of this many distinct draws match by chance with probability at most 1/32!, or 4e-36.
 RUN = 32
@@ -43,7 +42,7 @@ def judge_independence(context: Context, source: Source, letters: int, draws: in
     found = f"{RELATIONS[worst[0]]} have rank correlation {correlation:.2g}"
     return Outcome(
         passed=passed,
-        inconclusive=passed and caught >= 2 * bounds.BLIND,
+        inconclusive=passed and caught >= 2 * bounds.UNDERPOWERED,
         summary=f"no draws repeat; at worst, {found}" if passed else found,
         error=abs(correlation),
         unit=RANK_CORRELATION,

@@ -130,7 +130,7 @@ def judge_events(
     agreement = f"{len(events)} probabilities are within {gap:.2g} of the truth"
     return Outcome(
         passed=passed,
-        inconclusive=passed and caught >= bounds.BLIND,
+        inconclusive=passed and caught >= bounds.UNDERPOWERED,
         summary=agreement if passed else _chance(events[i], seen[i], true[i]),
         error=gap,
         unit="error in a probability",

@@ -47,7 +47,7 @@ def off_simplex(bad: int, draws: int, false_alarm: float, where: str) -> Outcome
         error=bad / draws,
         unit=OFF_SIMPLEX,
         tolerance=0,
-        noise=float(bounds.chance_interval(bad / draws, draws, false_alarm)[1]) - bad / draws,
+        noise=float(bounds.chernoff_interval(bad / draws, draws, false_alarm)[1]) - bad / draws,
         smallest_fault=min(math.log(100) / draws, 1),
         draws=draws,
     )
@@ -163,7 +163,7 @@ class Measurement:
             tests.append(moments.worst(self.summary, self.draws, precision, family_alarm))
             names.append(f"Bernstein's bound on {len(moments.monomials)} mixed moments of degree up to 3")
         worst, distance = max(tests), self.distance()
-        passed, blind = worst.ratio <= 1, sampling >= bounds.BLIND or caught >= 1
+        passed, blind = worst.ratio <= 1, sampling >= bounds.UNDERPOWERED or caught >= 1
         if not passed:
             summary = f"{worst.description}; CDFs differ by {distance:.2g}"
         elif blind:
@@ -188,7 +188,7 @@ class Measurement:
 
     def _figure(self, alarm: float, tolerance: float) -> Figure:
         level = np.linspace(0, 1, 41)
-        low, high = bounds.chance_interval(level, self.draws, alarm)
+        low, high = bounds.chernoff_interval(level, self.draws, alarm)
         band = (low - level - tolerance).round(10).tolist(), (high - level + tolerance).round(10).tolist()
         curves = [Curve(label="allowed", x=level.tolist(), y=[0] * 41, low=band[0], high=band[1], style="dashed")]
         for m in sorted(self.marginals, key=lambda m: -np.abs(m.gaps).max())[:4]:

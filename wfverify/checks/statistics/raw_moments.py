@@ -41,7 +41,7 @@ def judge_raw_moments(
     failure = mismatch(f"the mean of {name}", seen[worst], means[worst])
     return Outcome(
         passed=passed,
-        inconclusive=passed and caught >= bounds.BLIND,
+        inconclusive=passed and caught >= bounds.UNDERPOWERED,
         summary=f"{len(products)} moments are within {gaps.max():.2g} of the truth" if passed else failure,
         error=float(gaps.max()),
         unit="error in a moment",
