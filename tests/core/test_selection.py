@@ -7,8 +7,18 @@ from scipy import stats
 from support.cuda_on_host import bounds_checked
 
 from wfverify import WrightFisher
+from wfverify.backends import threads
 from wfverify.kernels.selection import fill_gradient
-from wfverify.processes.shared.selection import LONGEST_TILTED_STEP, Selected, _fewest_lineages, read_selection
+from wfverify.processes.shared import selection as selection_module
+from wfverify.processes.shared import simplex_draws
+from wfverify.processes.shared.history import History
+from wfverify.processes.shared.selection import (
+    LONGEST_TILTED_STEP,
+    Selected,
+    Selection,
+    _fewest_lineages,
+    read_selection,
+)
 from wfverify.truth.bridges import kimura_chance, wright_law
 from wfverify.truth.laws import Diffusion
 from wfverify.truth.selection import selected_cdf, selected_moments
@@ -42,14 +52,14 @@ def test_the_truths_agree_with_wright_and_kimura_and_each_other(selection):
 
 @pytest.mark.parametrize("selection", [SIGMA, MATRIX])
 def test_the_bounds_hold_all_over_the_simplex(selection):
-    selected = Selected(WF, read_selection(selection, 3), tabulated=False)
+    selected = Selected(WF, Selection(read_selection(selection, 3)))
     low, high = selected.phi_range
     for x in [*np.eye(3), *np.random.default_rng(0).dirichlet([0.3] * 3, 300)]:
         work = np.r_[x, np.zeros(3)]
-        potential, phi = fill_gradient(selected.selection.ravel(), WF.alpha, work, 0, 3, np.ndim(selection) == 2)
+        potential, phi = fill_gradient(selected.values.ravel(), WF.alpha, work, 0, 3, np.ndim(selection) == 2)
         assert potential <= 0
         assert low - 1e-12 <= phi <= high + 1e-12
-        assert np.ptp(work[3:]) <= selected.spread + 1e-12
+        assert np.ptp(work[3:]) <= selected.gradient_range + 1e-12
 
 
 @pytest.mark.parametrize("psi", [0.0, 4.0])
@@ -60,7 +70,8 @@ def test_lineages_fall_under_their_bound_with_the_stated_chance(psi, gap):
 
 
 def test_the_work_grows_as_the_square_of_selection_and_with_time():
-    works = [Selected(WF, np.array([0.0, -sigma, 0]), False).work(tau) for sigma, tau in [(100, 1), (200, 1), (200, 3)]]
+    settings = [(100, 1), (200, 1), (200, 3)]
+    works = [Selected(WF, Selection(np.array([0.0, -sigma, 0]))).draws(tau) for sigma, tau in settings]
     assert works[1] / works[0] < 4.1
     assert works[2] / works[1] == pytest.approx(3, rel=0.01)
     assert works[1] < 200**2
@@ -100,6 +111,90 @@ def test_without_mutation_an_infinite_time_ends_in_fixation():
     assert stats.binomtest(int(x[:, 0].sum()), 3000, kimura_chance(0.2, np.array([2, 0]))).pvalue > 1e-6
 
 
+def test_without_mutation_diploids_end_in_fixation_too():
+    dominance = np.array([[2.0, 3.0], [3.0, 0.0]])
+    x = WrightFisher(0.0, [0.5, 0.5]).sample([0.2, 0.8], np.inf, size=3000, selection=dominance, rng=0)
+    assert set(np.unique(x)) == {0, 1}
+    assert stats.binomtest(int(x[:, 0].sum()), 3000, kimura_chance(0.2, dominance)).pvalue > 1e-6
+
+
+@pytest.mark.parametrize("psi", [0.5, 6.0])
+@pytest.mark.parametrize("selection", [[1, 0], [-60, 0], [[0, 40], [40, 10]], [[20, 0], [0, 18]]])
+def test_with_mutation_an_infinite_time_gives_wrights_law(psi, selection):
+    x = WrightFisher(psi / 2, [0.4, 0.6]).sample(
+        [1, 0], np.inf, size=20_000, selection=np.divide(selection, 2), epochs=[(1e9, 2.0)], rng=0
+    )
+    law = wright_law(psi, [0.4, 0.6], np.array(selection, float))
+    levels = np.linspace(0.02, 0.98, 25)
+    assert np.abs(law.cdf([0], np.quantile(x[:, 0], levels)) - levels).max() < np.sqrt(np.log(2e6) / 40_000)
+
+
+@pytest.mark.parametrize("selection", [SIGMA, MATRIX])
+def test_the_stationary_law_of_three_letters_is_a_weighted_dirichlet(selection):
+    x = WF.path(X0, [[0, 0.1], [0.1, np.inf]], size=(10_000, 2), selection=selection, rng=0)
+    assert (stats.ks_2samp(x[:, 0, 1], x[:, 1, 0]).pvalue > 1e-6).all()
+    rng = np.random.default_rng(1)
+    neutral = rng.dirichlet(WF.alpha, 400_000)
+    logs = 2 * neutral @ selection if np.ndim(selection) == 1 else (neutral @ selection * neutral).sum(axis=-1)
+    true = neutral[np.log(rng.random(len(logs))) < logs - logs.max()]
+    assert (stats.ks_2samp(x[:, 1, 1], true).pvalue > 1e-6).all()
+
+
+def test_the_stationary_law_lacks_a_letter_that_mutation_never_makes():
+    logs = WrightFisher(1e-3, [0.5, 0.5, 0]).sample(X0, np.inf, size=4000, selection=[1, 0, 1e4], log=True, rng=0)
+    assert (logs[:, 2] == -np.inf).all()
+    assert np.isfinite(logs[:, :2]).all()
+    assert stats.binomtest(int((logs[:, 0] > logs[:, 1]).sum()), 4000, 1 / (1 + np.exp(-2))).pvalue > 1e-6
+
+
+def test_a_matrix_is_charged_for_all_its_entries():
+    wide = WrightFisher(1.0, np.full(1024, 1 / 1024))
+    with pytest.raises(ValueError, match="neutral draws a point, and the limit is"):
+        wide.sample(wide.pi, 45.0, selection=-50 * np.eye(1024))
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda: WF.sample(X0, 100.0, selection=[200, 0, 0]),
+        lambda: WF.sample(X0, 1.0, selection=SIGMA, method="sde", steps=10**8),
+        lambda: WF.noise(0, 1.0, method="sde", steps=10**8),
+        lambda: WF.logpdf(np.broadcast_to(X0, (10**6, 3)), X0, 0.1),
+    ],
+)
+def test_no_item_of_a_long_call_is_too_costly_to_interrupt(call, monkeypatch):
+    WF.logpdf(X0, WF.sample(X0, 0.1), 0.1)  # The tables are built by kernels too.
+    costs = []
+    monkeypatch.setattr(
+        threads, "spread", lambda task, count, cost: costs.append(cost) if cost > 1e4 else task(0, count)
+    )
+    call()
+    assert sum(costs) > threads.LONGEST_TASK >= max(costs)
+
+
+@pytest.mark.parametrize("options", [{}, {"selection": SIGMA}])
+@pytest.mark.parametrize("method", [{}, {"method": "sde", "steps": 200}])
+def test_a_time_covered_in_several_passes_gives_the_same_law(options, method, monkeypatch):
+    def draw(seed):
+        return WF.sample(X0, [0.05, 0.5], size=(5000, 2), epochs=[], log=True, rng=seed, **options, **method)[..., 0]
+
+    whole = draw(0)
+    monkeypatch.setattr(simplex_draws, "LONGEST_ITEM", 300)
+    monkeypatch.setattr(selection_module, "LONGEST_ITEM", 300)
+    monkeypatch.setattr(selection_module, "FEWEST_DRAWS_A_PASS", 2)
+    assert (stats.ks_2samp(np.exp(whole), np.exp(draw(1))).pvalue > 1e-6).all()
+
+
+@pytest.mark.parametrize("spans", [[1.0], [0.1, 1.0]])
+def test_a_path_takes_a_step_for_each_time_and_epoch(spans, monkeypatch):
+    steps = []
+    monkeypatch.setattr(History, "_advance", lambda _self, _place, state, duration, *_: steps.append(duration) or state)
+    epochs = np.c_[np.linspace(0, 1, 300, endpoint=False), np.linspace(1, 2, 300)]
+    WF.path(X0, np.outer(spans, np.linspace(0, 1, 300)), epochs=epochs)
+    assert len(steps) <= 300 * len(spans) + 300
+    np.testing.assert_allclose(np.sum(steps, axis=0), spans)
+
+
 def test_logarithms_follow_the_law_where_draws_underflow():
     wf = WrightFisher(2e-3, [0.5, 0.5, 0])
     logs = wf.sample([1, 0, 0], 0.1, size=5000, selection=[1, 0, 0], log=True, rng=0)
@@ -113,7 +208,7 @@ def test_logarithms_follow_the_law_where_draws_underflow():
         ({"selection": [1, 2]}, r"selection must have shape \(3,\) or \(3, 3\)"),
         ({"selection": [1, np.nan, 0]}, "selection must be from"),
         ({"selection": np.triu(MATRIX)}, "selection must be symmetric"),
-        ({"selection": SIGMA, "tau": np.inf}, "neutral draws a point, and the limit is"),
+        ({"selection": SIGMA, "tau": 1e9}, "neutral draws a point, and the limit is .* or for infinity"),
         ({"selection": [1e4, 0, 0]}, "neutral draws a point, and the limit is"),
         ({"selection": SIGMA, "method": "griffiths"}, "has no selection"),
         ({"selection": SIGMA, "method": "sde"}, "steps, which"),
@@ -135,9 +230,10 @@ def test_bad_times_are_named(taus, message):
         WF.path(X0, taus)
 
 
-@pytest.mark.parametrize("options", [{}, {"method": "sde", "steps": 5}])
+@pytest.mark.parametrize("options", [{}, {"method": "sde", "steps": 5}, {"taus": [[0, 0.04], [0.01, np.inf]] * 3}])
 def test_the_gpu_gives_the_cpus_draws(hosted_gpu, options):
+    options = {"taus": [0.02, 0.05], **options}
     options = {"size": 6, "selection": MATRIX, "epochs": [(0.03, 0.5)], "log": True, "rng": 0, **options}
     with bounds_checked():
-        found = WF.path(hosted_gpu.take(np.array(X0)), [0.02, 0.05], **options)
-    np.testing.assert_allclose(hosted_gpu.host(found), WF.path(X0, [0.02, 0.05], **options), rtol=1e-9)
+        found = WF.path(hosted_gpu.take(np.array(X0)), **options)
+    np.testing.assert_allclose(hosted_gpu.host(found), WF.path(X0, **options), rtol=1e-9)

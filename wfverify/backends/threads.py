@@ -9,7 +9,10 @@ from concurrent.futures import ThreadPoolExecutor
 from numba import config
 
 WORTH_A_THREAD = 50_000  # Units of work, each a few nanoseconds; waking a thread takes about 10,000.
-LONGEST_TASK = 20_000_000  # So that Ctrl-C is heard.
+# Compiled code does not hear Ctrl-C, so a call is cut into tasks. A task cannot be less than a block of items, so a
+# caller whose items can cost more than LONGEST_ITEM does their work in several passes.
+LONGEST_TASK = 20_000_000
+LONGEST_ITEM = 500_000
 
 _threads: int = config.NUMBA_NUM_THREADS
 

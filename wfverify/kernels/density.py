@@ -227,6 +227,7 @@ def point_density(
 def interior_density(
     start: Index,
     stop: Index,
+    first: Index,
     share: Index,
     room: Index,
     psi: Double,
@@ -242,12 +243,12 @@ def interior_density(
     out_values: Array,
     out_slopes: Array,
 ) -> None:
-    """Entry point over lanes, each with a `share` of the points and `room` to work in.
+    """Entry point over lanes, each with a `share` of the points from `first` on, and `room` to work in.
 
     A point's slot names its τ. Only the slots that `offsets` covers are served, by `LineageWeights`.
     """
     for lane in range(start + worker(), stop, workers()):
-        for point in range(lane * share, min((lane + 1) * share, len(out_values))):
+        for point in range(first + lane * share, min(first + (lane + 1) * share, len(out_values))):
             slot = slots[broadcast(point, slot_repeat, len(slots))] - lowest_slot
             if (slot >= 0) & (slot < len(offsets) - 1):
                 at, last = offsets[slot], offsets[slot + 1] - offsets[slot] - 1

@@ -9,7 +9,7 @@ from scipy import special
 from wfverify.backends import cpu_panels
 from wfverify.backends.layout import flatten
 from wfverify.backends.place import Place, card_of
-from wfverify.backends.threads import get_threads
+from wfverify.backends.threads import LONGEST_TASK, get_threads
 from wfverify.kernels.density import LETTERS, interior_density
 from wfverify.kernels.evidence import EVIDENCE, LINEAGES, LOG_INPUT
 from wfverify.kernels.fourier import SPECTRUM
@@ -139,10 +139,12 @@ def from_points(place: Place, psi: float, alpha: Floats, x: Array, x0: Array, ta
 
     room = LETTERS + (2 * SPECTRUM * len(alpha) if gradient else 0)
     lanes = max(min(values.size, WORKSPACE // room, WORKSPACE if place.on_card else 4 * get_threads()), 1)
-    share, work = -(-values.size // lanes), place.xp.empty(lanes * room)
+    cost, work = 100 * len(alpha), place.xp.empty(lanes * room)
+    share = max(min(-(-values.size // lanes), LONGEST_TASK // cost), 1)
     for batch in weights(psi, times, int(np.count_nonzero(alpha < 1))):
         tables = (batch.first, *map(place.take, (batch.offsets, batch.log_laws, batch.ratios)))
         args = (share, room, psi, place.resident(alpha), *cells, *tables, work, values.reshape(-1), slopes.reshape(-1))
-        place.run(interior_density, lanes, args, 100 * len(alpha) * share, GRADIENT=gradient)
+        for first in range(0, values.size, lanes * share):
+            place.run(interior_density, lanes, (first, *args), cost * share, GRADIENT=gradient)
     faded = place.take(np.exp(-psi / 2 * (tau - capped)))
     return slopes * x0 * faded[..., None] if gradient else values * faded

@@ -3,7 +3,6 @@
 A population of relative size ρ, for a time τ, is the usual one over τ/ρ, with ρψ and ρσ.
 """
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,8 +14,9 @@ from wfverify.kernels.lineage_weights import LEAST_TIME
 from wfverify.kernels.lineages import SHORTEST_TIME
 from wfverify.kernels.primitives import Array
 from wfverify.processes.shared import inputs
-from wfverify.processes.shared.selection import MOST_WORK, STRONGEST, Selected, read_selection
-from wfverify.processes.shared.simplex_draws import LONGEST_SDE_TIME, MOST_STEPS, Method, SimplexDraws
+from wfverify.processes.shared.selection import MOST_WORK, STRONGEST, Selected, Selection, read_selection
+from wfverify.processes.shared.simplex_draws import Method, SimplexDraws, euler_steps
+from wfverify.processes.shared.stationary import Stationary
 from wfverify.tables.lineage_law import Floats
 
 MOST_EPOCHS = 10_000
@@ -46,98 +46,115 @@ def read_epochs(epochs: Any) -> Floats:
 class Epoch:
     start: float
     stop: float
-    size: float
     process: Selected
 
 
 class History:
-    """A diffusion's epochs up to the time `last`, checked, and ready to draw through."""
+    """A diffusion's epochs, checked, and ready to draw through at the times along the last axis of `taus`."""
 
     def __init__(
-        self, diffusion: SimplexDraws, selection: Any, epochs: Any, last: float, method: Method, steps: int | None
+        self, diffusion: SimplexDraws, selection: Any, epochs: Any, taus: Floats, method: Method, steps: int | None
     ) -> None:
-        self.diffusion, self.method, self.steps = diffusion, method, steps
-        self.selection = read_selection(selection, diffusion.letters)
-        self._check_method(last)
-        self.epochs = list(self._scaled(read_epochs(epochs), last))
-        if method == "exact" and self.selection is not None:
-            work = sum(epoch.process.work((min(epoch.stop, last) - epoch.start) / epoch.size) for epoch in self.epochs)
-            if work > (most := MOST_WORK / diffusion.letters):
-                raise ValueError(
-                    f"selection this strong, up to the time {last:g}, could take {work:.1g} neutral draws a point, "
-                    f"and the limit is {most:.2g}: ask for an earlier time"
-                )
-
-    def _check_method(self, last: float) -> None:
-        if self.method not in ("exact", "griffiths", "sde"):
-            raise ValueError(f'method must be "exact", "griffiths" or "sde", got {self.method!r}')
-        if self.method == "griffiths" and self.selection is not None:
+        last = float(taus.max(initial=0))
+        self.diffusion, self.method, self.steps = diffusion, method, euler_steps(method, steps, last)
+        values = read_selection(selection, diffusion.letters)
+        self.selection = None if values is None else Selection(values)
+        if method == "griffiths" and self.selection is not None:
             raise ValueError('method="griffiths" has no selection: use "exact" or "sde"')
-        if self.method == "sde":
-            self.steps = inputs.whole_number('steps, which method="sde" needs,', self.steps, 1, MOST_STEPS)
-            if last > LONGEST_SDE_TIME:
-                raise ValueError(f'tau must be at most {LONGEST_SDE_TIME:g} for method="sde", got {last}')
-        elif self.steps is not None:
-            raise ValueError(f'steps is only for method="sde", got steps={self.steps!r} with method={self.method!r}')
+        self.epochs = self._scaled(read_epochs(epochs), last)
+        self.taus, self.infinite, self.stationary = taus, np.isinf(taus), None
+        if method == "exact" and self.selection is not None:
+            if last == np.inf and diffusion.psi > 0:
+                # An infinite time forgets the path, so the path stops at the last finite one.
+                self.stationary = Stationary(self.epochs[-1].process.diffusion, self.epochs[-1].process.values)
+                self.taus = np.maximum.accumulate(np.where(self.infinite, 0, taus), axis=-1)
+            self._check_work(MOST_WORK / self.selection.draw_cost)
 
-    def _scaled(self, epochs: Floats, last: float) -> Iterator[Epoch]:
-        usual = self.diffusion
-        selection = np.zeros(usual.letters) if self.selection is None else self.selection
-        for (start, size), stop in zip(epochs.tolist(), [*epochs[1:, 0].tolist(), np.inf], strict=True):
-            if start >= last:
-                return
-            if size * usual.psi > inputs.LARGEST_RATE or -size * selection.min() > 2 * STRONGEST:
+    def _scaled(self, epochs: Floats, last: float) -> list[Epoch]:
+        """The epochs that start before the time `last`. The final one never stops."""
+        usual, selection = self.diffusion, self.selection or Selection(np.zeros(self.diffusion.letters))
+        starts, sizes = epochs[: max(int(np.searchsorted(epochs[:, 0], last)), 1)].T.tolist()
+        processes = {1.0: Selected(usual, selection)}
+        for start, size in zip(starts, sizes, strict=True):
+            if size * usual.psi > inputs.LARGEST_RATE or size * selection.depth > 2 * STRONGEST:
                 raise ValueError(
                     f"the epoch from {start:g} is too large: its size {size:g} must keep psi within "
                     f"{inputs.LARGEST_RATE:g}, and selection within ±{STRONGEST:g}"
                 )
-            diffusion = usual if size == 1 else SimplexDraws(size * usual.psi, usual.pi)
-            yield Epoch(start, stop, size, Selected(diffusion, size * selection, tabulated=size == 1))
+            if size not in processes:
+                processes[size] = Selected(SimplexDraws(size * usual.psi, usual.pi), selection, size)
+        spans = zip(starts, [*starts[1:], np.inf], sizes, strict=True)
+        return [Epoch(start, stop, processes[size]) for start, stop, size in spans]
+
+    def _check_work(self, most: float) -> None:
+        """Refuse as soon as one point could take more than `most` neutral draws."""
+        if self.stationary is not None and self.stationary.acceptance * most < 1:
+            raise ValueError(
+                f"the stationary law under selection this strong could take over {most:.2g} neutral draws a point, "
+                "which is the limit"
+            )
+        last, needed = float(self.taus.max(initial=0)), 0.0
+        for epoch in self.epochs:
+            if epoch.start < last:
+                needed += epoch.process.draws((min(epoch.stop, last) - epoch.start) / epoch.process.size)
+            if needed > most:
+                other = ", or for infinity, which gives the stationary law" if self.diffusion.psi > 0 else ""
+                raise ValueError(
+                    f"selection this strong, up to the time {min(epoch.stop, last):g}, could take {needed:.1g} neutral "
+                    f"draws a point, and the limit is {most:.2g}: ask for an earlier time{other}"
+                )
 
     def follow(
-        self,
-        place: Place,
-        x0: Array,
-        taus: Floats,
-        shape: tuple[int, ...],
-        rng: np.random.Generator,
-        dtype: np.dtype,
-        log: bool,
+        self, place: Place, x0: Array, shape: tuple[int, ...], rng: np.random.Generator, dtype: np.dtype, log: bool
     ) -> Array:
-        """The states at the times along the last axis of `taus`. They are carried in float64."""
-        xp, letters = place.xp, self.diffusion.letters
-        out = xp.empty((*shape, taus.shape[-1], letters), dtype)
-        state, now = xp.broadcast_to(x0, (*shape, letters)).astype(np.float64, order="C"), np.zeros(())
+        """The states at the times. They are carried in float64.
+
+        Each row of times has a cursor, and moves to its next time or to the epoch's end, whichever is first. So the
+        work grows as times plus epochs, even where the rows' times differ.
+        """
+        xp, letters, times = place.xp, self.diffusion.letters, self.taus.shape[-1]
+        out = xp.empty((*shape, times, letters), dtype)
+        if out.size == 0:
+            return out
+        state = xp.broadcast_to(x0, (*shape, letters)).astype(np.float64, order="C")
         with np.errstate(divide="ignore"):
             state = xp.log(state) if log else state
-        for index, then in enumerate(np.moveaxis(taus, -1, 0)):
-            state, now = self._advance(place, state, now, then, rng, log), then
-            out[..., index, :] = state
+        cursor, now = np.zeros(self.taus.shape[:-1], np.int64), np.zeros(self.taus.shape[:-1])
+        for epoch in self.epochs:
+            while (moving := (cursor < times) & (now < epoch.stop)).any():
+                wanted = np.take_along_axis(self.taus, np.minimum(cursor, times - 1)[..., None], -1)[..., 0]
+                then = np.minimum(wanted, epoch.stop)
+                duration = np.subtract(then, now, out=np.zeros(now.shape), where=moving)
+                state, now = self._advance(place, state, duration, epoch.process, rng, log), then
+                arrived = moving & (then == wanted)
+                _record(place, out, state, cursor, arrived)
+                cursor = cursor + arrived
+        if self.stationary is not None:
+            rows = np.flatnonzero(np.broadcast_to(self.infinite[..., -1], shape))
+            logs = self.stationary.draw_logs(len(rows), rng)
+            out.reshape(-1, times, letters)[place.take(rows), -1] = place.take(logs if log else np.exp(logs), dtype)
         return out
 
     def _advance(
-        self, place: Place, state: Array, now: Floats, then: Floats, rng: np.random.Generator, log: bool
+        self, place: Place, state: Array, duration: Floats, process: Selected, rng: np.random.Generator, log: bool
     ) -> Array:
-        """From a state at the times `now` to one at the times `then`. With `log`, both are logarithms."""
-        for epoch in self.epochs:
-            duration = np.asarray(
-                np.maximum(np.minimum(then, epoch.stop) - np.maximum(now, epoch.start), 0) / epoch.size
-            )
-            if not (idle := duration <= LEAST_TIME).all():
-                moved = self._move(place, place.xp.exp(state) if log else state, duration, epoch, rng, log)
-                state = place.xp.where(place.take(idle)[..., None], state, moved) if idle.any() else moved
-        return state
+        """The state a time `duration` later, within one epoch. With `log`, both states are logarithms."""
+        duration = np.asarray(duration / process.size)
+        if (idle := duration <= LEAST_TIME).all():
+            return state
+        moved = self._move(place, place.xp.exp(state) if log else state, duration, process, rng, log)
+        return place.xp.where(place.take(idle)[..., None], state, moved) if idle.any() else moved
 
     def _move(
-        self, place: Place, x: Array, duration: Floats, epoch: Epoch, rng: np.random.Generator, log: bool
+        self, place: Place, x: Array, duration: Floats, process: Selected, rng: np.random.Generator, log: bool
     ) -> Array:
-        diffusion, xp = epoch.process.diffusion, place.xp
+        diffusion, xp = process.diffusion, place.xp
         # The usual sampler is quicker, but has a shortest time, and builds tables for each ψ.
-        usual = epoch.size == 1 and ((duration == 0) | (duration >= SHORTEST_TIME)).all()
+        usual = process.size == 1 and ((duration == 0) | (duration >= SHORTEST_TIME)).all()
         if self.selection is None and (usual or self.method != "exact"):
             return diffusion._draw(place, x, duration, x.shape[:-1], self.method, self.steps, rng, np.float64, log)
         x = x / x.sum(axis=-1, keepdims=True)
-        epoch.process.advance(place, x, duration, self.steps, rng)
+        process.advance(place, x, duration, self.steps, rng)
         if not log:
             return x
         with np.errstate(divide="ignore"):
@@ -146,3 +163,14 @@ class History:
             # So near 0 a coordinate's density is a multiple of x^(α − 1), which gives back what underflow lost.
             tails = xp.log(draws.uniform(place, inputs.seed_key(rng), x.shape)) / place.resident(diffusion.alpha)
             return xp.where(x < UNDERFLOW, np.log(UNDERFLOW) + tails, xp.log(x))
+
+
+def _record(place: Place, out: Array, state: Array, cursor: Array, arrived: Array) -> None:
+    """Write the rows of `state` that have arrived to `out`, each at its cursor along the axis of times."""
+    if arrived.all() and np.ptp(cursor) == 0:
+        out[..., int(cursor.max()), :] = state
+    elif arrived.any():
+        shape, letters = state.shape[:-1], state.shape[-1]
+        chosen = np.broadcast_to(arrived, shape)
+        rows, columns = place.take(np.flatnonzero(chosen)), place.take(np.broadcast_to(cursor, shape)[chosen])
+        out.reshape(-1, *out.shape[-2:])[rows, columns] = state.reshape(-1, letters)[rows]

@@ -9,27 +9,61 @@ import numpy as np
 
 from wfverify.backends.layout import flatten
 from wfverify.backends.place import Place, locate
+from wfverify.backends.threads import LONGEST_ITEM
 from wfverify.kernels import selection as kernels
 from wfverify.kernels.lineage_weights import LONGEST_TIME
 from wfverify.kernels.primitives import Array
 from wfverify.processes.shared import inputs
-from wfverify.processes.shared.simplex_draws import SimplexDraws
+from wfverify.processes.shared.simplex_draws import SimplexDraws, euler_passes
 from wfverify.tables.lineage_draws import LineageTables, lineage_tables
 from wfverify.tables.lineage_law import Floats
 from wfverify.tables.lineage_weights import weight_table
 
 STRONGEST = 1e4
 MOST_DIPLOID_LETTERS = 1024
-MOST_WORK = 1e8
-"""Neutral draws for one point, at worst, times the letters: about ten seconds."""
+MOST_WORK = 2e9
+"""For one point at worst, in the units of `Place.run`: about ten seconds."""
+FEWEST_DRAWS_A_PASS = 100
 FIXED_BY = 50.0
 """Without mutation a haploid population is fixed by this time, but for a chance of about e^{−50}."""
 LONGEST_TILTED_STEP = 0.05
 NO_TABLES = LineageTables(0.0, np.zeros(1, np.uint64), np.zeros(1))
 
 
+@dataclass(frozen=True, eq=False)
+class Selection:
+    """σ or S, less a constant so that its largest entry is 0. So the potential A is at most 0.
+
+    Its summaries cost up to C³, so they are worked out once and scaled for each epoch.
+    """
+
+    values: Floats
+
+    @cached_property
+    def depth(self) -> float:
+        """How far below 0 the entries go."""
+        return -float(self.values.min())
+
+    @cached_property
+    def gradient_range(self) -> float:
+        """R, the widest that the gradient's entries can lie apart."""
+        return float(np.ptp(self.values, axis=0).max())
+
+    @cached_property
+    def convexity(self) -> float:
+        """A bound on dᵀSd, for a move d that shifts no set of letters by more than 1."""
+        centred = self.values - self.values.mean(axis=0)
+        centred -= centred.mean(axis=1, keepdims=True)
+        return 2 * min(max(np.linalg.eigvalsh(centred)[-1], 0), np.ptp(centred))
+
+    @property
+    def draw_cost(self) -> int:
+        """Of one neutral draw with its gradient, in the units of `Place.run`. For a matrix it grows as C²."""
+        return 20 * len(self.values) + (self.values.size // 4 if self.values.ndim == 2 else 0)
+
+
 def read_selection(selection: Any, letters: int) -> Floats | None:
-    """σ or S on the host, less a constant, or None where it has no effect."""
+    """Validate σ or S, and subtract its largest entry. Returns None where it has no effect."""
     if selection is None:
         return None
     place = locate(selection)
@@ -53,34 +87,40 @@ def _fewest_lineages(gap: Floats) -> Floats:
 
 @dataclass(frozen=True, eq=False)
 class Selected:
-    """A diffusion with the selection σ or S, whose largest entry is 0. So the potential A is at most 0."""
+    """The diffusion of one epoch, whose relative size multiplies the selection. `diffusion` is already scaled."""
 
     diffusion: SimplexDraws
-    selection: Floats
-    tabulated: bool
-    """Use the usual sampler's tables, which halve the time of a draw but must be built for each ψ."""
+    selection: Selection
+    size: float = 1.0
+
+    @property
+    def values(self) -> Floats:
+        return self.size * self.selection.values
+
+    @property
+    def gradient_range(self) -> float:
+        return self.size * self.selection.gradient_range
 
     @cached_property
-    def spread(self) -> float:
-        """R, the widest that the gradient's entries can lie apart."""
-        return float(np.ptp(self.selection, axis=0).max())
+    def _term_bounds(self) -> tuple[float, float, float]:
+        """The most that α·s can be, then the least and most of that plus, for diploids, the homozygotes' gain.
 
-    @cached_property
-    def _mutation_terms(self) -> Floats:
-        """α·s is linear or quadratic in x, and so a mean of these."""
-        inflow = self.selection @ self.diffusion.alpha
-        if self.selection.ndim == 2:
+        Each is linear or quadratic in x, and so a mean of the terms here.
+        """
+        values = self.values
+        inflow = values @ self.diffusion.alpha
+        if values.ndim == 2:
             inflow = np.add.outer(inflow, inflow) / 2
-        return inflow - self.diffusion.psi * self.selection
+        terms = mutation = inflow - self.diffusion.psi * values
+        if values.ndim == 2:
+            terms = mutation + np.add.outer(values.diagonal(), values.diagonal()) / 2 - values
+        return float(mutation.max()), float(terms.min()), float(terms.max())
 
-    @cached_property
+    @property
     def phi_range(self) -> tuple[float, float]:
         """2φ is α·s, plus the variance of s, plus for diploids the gain of homozygotes over the mean."""
-        terms = self._mutation_terms
-        if self.selection.ndim == 2:
-            homozygous = self.selection.diagonal()
-            terms = terms + np.add.outer(homozygous, homozygous) / 2 - self.selection
-        return min(float(terms.min()), 0.0) / 2, float(terms.max() + self.spread**2 / 4) / 2
+        _, least, most = self._term_bounds
+        return min(least, 0.0) / 2, (most + self.gradient_range**2 / 4) / 2
 
     @property
     def kill_rate(self) -> float:
@@ -98,50 +138,67 @@ class Selected:
         Over a gap g, the lean adds at most (variance of s + α·s + ψR²/(ψ + M))/(ψ + M − R). Diploids add
         (y − x)ᵀS(y − x)/2, where no set of letters moves by more than its drift and √(g (46 + C log 2)/2).
         """
-        psi, spread = self.diffusion.psi, self.spread
+        psi, width = self.diffusion.psi, self.gradient_range
         lineages = _fewest_lineages(steps)
-        most = spread**2 / 4 + max(self._mutation_terms.max(), 0) + psi * spread**2 / lineages
-        rates = most / (lineages - spread) / steps
-        if self.selection.ndim == 1:
+        most = width**2 / 4 + max(self._term_bounds[0], 0) + psi * width**2 / lineages
+        rates = most / (lineages - width) / steps
+        if self.selection.values.ndim == 1:
             return rates
-        centred = self.selection - self.selection.mean(axis=0)
-        centred -= centred.mean(axis=1, keepdims=True)
-        convexity = 2 * min(max(np.linalg.eigvalsh(centred)[-1], 0), np.ptp(centred))
-        reach = math.sqrt(23 + len(centred) * math.log(2) / 2) + (psi / 2 + spread / 4) * np.sqrt(steps)
-        return rates + convexity / 2 * reach**2
+        speed = math.sqrt(23 + self.diffusion.letters * math.log(2) / 2) + (psi / 2 + width / 4) * np.sqrt(steps)
+        return rates + self.size * self.selection.convexity / 2 * speed**2
 
     @cached_property
     def tilted(self) -> tuple[float, float, float]:
         """The cheapest tilted step: its length, its weight rate, and its draws for each unit of time."""
         steps = LONGEST_TILTED_STEP * 0.85 ** np.arange(130)
-        steps = steps[_fewest_lineages(steps) > 2 * self.spread]
+        steps = steps[_fewest_lineages(steps) > 2 * self.gradient_range]
         rates = self._weight_rates(steps)
         log_costs = (rates - self.phi_range[0]) * steps + np.log(1 / steps + self.kill_rate)
         best = log_costs.argmin()
         return float(steps[best]), float(rates[best]), math.exp(log_costs[best])
 
-    def work(self, duration: float) -> float:
+    @property
+    def _longest_run(self) -> float:
+        """The time after which a point needs no more work, since without mutation it is fixed."""
+        if self.diffusion.psi > 0:
+            return LONGEST_TIME
+        # Dominance can hold off fixation, but by no more than the range of the weight e^{2A}.
+        diploid = self.selection.values.ndim == 2
+        return FIXED_BY * math.exp(min(self.size * self.selection.depth, 100) if diploid else 0)
+
+    def draws(self, duration: float) -> float:
         """Neutral draws for one point, at worst."""
-        fixes = self.diffusion.psi == 0 and self.selection.ndim == 1
-        duration = min(duration, FIXED_BY if fixes else LONGEST_TIME)
-        depth = -float(self.selection.min()) / self.selection.ndim
+        duration = min(duration, self._longest_run)
+        depth = self.size * self.selection.depth / self.selection.values.ndim
         plain = math.exp(min(depth + 1, 100)) * (1 + duration * (1 / self.plain_step + self.kill_rate))
         return min(plain, 3 + duration * self.tilted[2])
 
     def advance(self, place: Place, state: Array, duration: Array, steps: int | None, rng: np.random.Generator) -> None:
-        """Move float64 points on, in place: exactly, or by so many Euler–Maruyama steps."""
+        """Move float64 points on, in place: exactly, or by so many Euler–Maruyama steps.
+
+        A long time is covered in several passes, between which Ctrl-C is heard.
+        """
         diffusion, shape = self.diffusion, state.shape[:-1]
-        field = (place.resident(diffusion.alpha), place.take(self.selection.ravel()), *flatten(place, duration, shape))
+        field = (place.resident(diffusion.alpha), place.take(self.values.ravel()))
         outputs = (place.xp.empty(kernels.WORK_ROWS * state.size), state.reshape(-1))
-        key, count = inputs.seed_key(rng), math.prod(shape)
+        count, cost = math.prod(shape), 100 + self.selection.draw_cost
+        args: tuple[Any, ...]
         if steps is not None:
-            args = (key, diffusion.psi, *field, steps, *outputs)
-            place.run(kernels.selected_euler_points, count, args, 4 * self.selection.size * steps)
+            for taken in euler_passes(steps, cost // 4):
+                times = flatten(place, duration * (taken / steps), shape)
+                args = (inputs.seed_key(rng), diffusion.psi, *field, *times, taken, *outputs)
+                place.run(kernels.selected_euler_points, count, args, cost // 4 * taken)
             return
         neutral = (diffusion._mode(), diffusion.psi, place.resident(diffusion._shapes[state.dtype]))
         tilted_step, weight_rate, _ = self.tilted
         bounds = (self.phi_range[0], self.kill_rate, weight_rate, self.plain_step, tilted_step)
-        cost = int(self.work(float(duration.max())) * (100 + 20 * diffusion.letters + self.selection.size))
-        usual = lineage_tables(diffusion.psi) if self.tabulated else NO_TABLES
+        # The usual sampler's tables halve the time of a draw, but must be built for each ψ.
+        usual = lineage_tables(diffusion.psi) if self.size == 1 else NO_TABLES
         tables = (usual.switch_time, *map(place.resident, (usual.alias, usual.quantile, weight_table())))
-        place.run(kernels.selected_points, count, (key, *neutral, *field, *bounds, *tables, *outputs), cost)
+        longest = min(float(duration.max()), self._longest_run)
+        passes = math.ceil(self.draws(longest) / max(LONGEST_ITEM / cost, FEWEST_DRAWS_A_PASS))
+        for number in range(passes):
+            left = np.maximum(duration - number * longest / passes, 0)
+            span = left if number == passes - 1 else np.minimum(left, longest / passes)
+            args = (inputs.seed_key(rng), *neutral, *field, *flatten(place, span, shape), *bounds, *tables, *outputs)
+            place.run(kernels.selected_points, count, args, int(self.draws(longest / passes) * cost))

@@ -71,8 +71,8 @@ class SimplexDiffusion(SimplexDraws):
                 starts = place.take(x0, np.float64) if tokens is None else tokens
                 return place.give(self._draw(place, starts, tau, shape, method, steps, rng, dtype, log))
             taus, dtype = place.host(tau)[..., None], inputs.float_type(dtype)
-            history = History(self, selection, epochs, float(taus.max(initial=0)), method, steps)
-            return place.give(history.follow(place, x0, taus, shape, generator(rng), dtype, log)[..., 0, :])
+            history = History(self, selection, epochs, taus, method, steps)
+            return place.give(history.follow(place, x0, shape, generator(rng), dtype, log)[..., 0, :])
 
     def path(
         self,
@@ -120,8 +120,8 @@ class SimplexDiffusion(SimplexDraws):
             if not rising.all():
                 raise inputs.refuse("taus", "rise along the last axis, with nothing after infinity", taus, rising)
             shape = inputs.common_shape(size, x0=x0.shape[:-1], taus=taus.shape[:-1])
-            history = History(self, selection, epochs, float(taus.max(initial=0)), method, steps)
-            return place.give(history.follow(place, x0, taus, shape, generator(rng), dtype, log))
+            history = History(self, selection, epochs, taus, method, steps)
+            return place.give(history.follow(place, x0, shape, generator(rng), dtype, log))
 
     def bridge(
         self,

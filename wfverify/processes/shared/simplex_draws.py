@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Iterator
 from typing import Any, Literal
 
 import numpy as np
@@ -9,6 +10,7 @@ from numpy.typing import NDArray
 
 from wfverify.backends.layout import flatten
 from wfverify.backends.place import Place
+from wfverify.backends.threads import LONGEST_ITEM
 from wfverify.kernels import points
 from wfverify.kernels.primitives import Array
 from wfverify.processes.shared import inputs
@@ -21,6 +23,25 @@ MOST_STEPS = 10**9
 LONGEST_SDE_TIME = 1e9
 FEW_TIMES, FEW_POINTS = 256, 16
 SMALL_MEAN_ALPHA = 0.2  # Above it `kernels.small_gamma` rejects so often that the general route is quicker.
+
+
+def euler_passes(steps: int, cost: int) -> Iterator[int]:
+    """Split steps of this cost into runs short enough that Ctrl-C is heard between them."""
+    most = max(LONGEST_ITEM // cost, 1)
+    return (min(most, steps - done) for done in range(0, steps, most))
+
+
+def euler_steps(method: str, steps: Any, last: float) -> int | None:
+    """Validate a method with its `steps`, for times up to `last`."""
+    if method not in ("exact", "griffiths", "sde"):
+        raise ValueError(f'method must be "exact", "griffiths" or "sde", got {method!r}')
+    if method == "sde":
+        if not last <= LONGEST_SDE_TIME:
+            raise ValueError(f'tau must be at most {LONGEST_SDE_TIME:g} for method="sde", got {last}')
+        return inputs.whole_number('steps, which method="sde" needs,', steps, 1, MOST_STEPS)
+    if steps is not None:
+        raise ValueError(f'steps is only for method="sde", got steps={steps!r} with method={method!r}')
+    return None
 
 
 class SimplexDraws(SimplexDensity):
@@ -60,22 +81,22 @@ class SimplexDraws(SimplexDensity):
         log: bool,
     ) -> Any:
         dtype = inputs.float_type(dtype)
+        steps = euler_steps(method, steps, float(tau.max()) if method == "sde" and tau.size else 0.0)
+        if steps is not None and steps * (self.letters + 2) > LONGEST_ITEM:
+            rng, steps_left = np.random.default_rng(inputs.seed_key(rng)), steps
+            for taken in euler_passes(steps, self.letters + 2):
+                steps_left -= taken
+                span, logs = tau * (taken / steps), log and not steps_left
+                state = self._draw(place, starts, span, shape, method, taken, rng, dtype, logs)
+                starts = state.astype(np.float64)
+            return state
         from_letters = starts.dtype.kind == "i"
         mode = self._mode(log)
         times, time_repeat = flatten(place, tau, shape)
         route: dict[str, bool] = {}
         method_args: tuple[Any, ...]
-        if method == "sde":
-            steps = inputs.whole_number('steps, which method="sde" needs,', steps, 1, MOST_STEPS)
-            if tau.size and not tau.max() <= LONGEST_SDE_TIME:
-                raise inputs.refuse(
-                    "tau", f'be at most {LONGEST_SDE_TIME:g} for method="sde"', tau, tau <= LONGEST_SDE_TIME
-                )
+        if steps is not None:
             entry, method_args = place.loops.euler_points, (steps,)
-        elif method not in ("exact", "griffiths"):
-            raise ValueError(f'method must be "exact", "griffiths" or "sde", got {method!r}')
-        elif steps is not None:
-            raise ValueError(f'steps is only for method="sde", got steps={steps!r} with method={method!r}')
         else:
             tables = lineage_tables(self.psi)
             entry, route = place.loops.draw_points, self._routes[from_letters]
