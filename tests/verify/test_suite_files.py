@@ -83,6 +83,39 @@ def test_a_mistake_is_refused_with_its_place(load, right, wrong, message):
         load(GOOD.replace(right, wrong))
 
 
+ROWS = """[[check]]
+check = "loss_and_fixation"
+x0 = [0.5, 0.5]
+tau = 1
+cases = [
+    { name = "first" },
+    { name = "group/second", check = "draw_law", psi = 4, pi = { letters = 3 }, x0 = [1, 0, 0], tau = inf },
+]
+"""
+
+
+def test_rows_are_laid_over_their_table(load):
+    assert load(ROWS, draws=9).lines == load(GOOD, draws=9).lines
+
+
+@pytest.mark.parametrize(
+    ("right", "wrong", "message"),
+    [
+        ("tau = inf", "tau = -1", "check 1, case 2, line 7: tau must be"),
+        ("tau = 1\n", "tau = -1\n", "check 1, case 1, line 4: tau must be"),
+        ("psi = 4, ", "", "case 2, line 7: psi is missing"),
+        ("group/second", "first", "case 2, line 7: an earlier check is named 'first'"),
+        ('{ name = "first" }', "3", "check 1, line 5: cases must list"),
+        ("cases", "case", "unknown key 'case'; the nearest is 'cases'"),
+        ('{ name = "first" },', "{}," * 10_000, "10,001 checks, and the limit is 10,000"),
+    ],
+    ids=range(7),
+)
+def test_a_mistake_in_a_row_is_refused_with_its_place(load, right, wrong, message):
+    with pytest.raises(ValueError, match=message):
+        load(ROWS.replace(right, wrong))
+
+
 @settings(derandomize=True, max_examples=150, deadline=None, database=None)
 @given(st.integers(0, len(GOOD)), st.integers(0, 12), st.text('[]{}=,."\n 1eac-é', max_size=5))
 def test_any_damage_is_read_or_refused(tmp_path_factory, start, length, text):

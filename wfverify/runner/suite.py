@@ -4,14 +4,13 @@ import difflib
 import inspect
 import re
 import tomllib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
-from importlib.resources import files
 from pathlib import Path
-from typing import Annotated, Any, Literal, get_type_hints
+from typing import Any, Literal, NamedTuple, get_type_hints
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, create_model
+from pydantic import BaseModel, ConfigDict, ValidationError, create_model
 
 from wfverify import checks
 from wfverify.checks.context import Device
@@ -20,6 +19,9 @@ from wfverify.runner.names import matches, nearest
 from wfverify.subjects.arrays import Arrays, installed
 from wfverify.subjects.processes import load_subject
 
+_PACKAGE = Path(__file__).parents[1]
+# A wheel holds the built-in suites inside the package, and a checkout beside it.
+BUILT_IN = (_PACKAGE if (_PACKAGE / "suites/default.toml").exists() else _PACKAGE.parent) / "suites"
 MOST_CHECKS = 10_000
 STRICT = ConfigDict(extra="forbid", ser_json_inf_nan="strings")
 
@@ -33,7 +35,15 @@ class _File(BaseModel):
     subject: str | None = None
     arrays: Arrays | None = None
     include: list[str] = []
-    check: Annotated[list[dict[str, Any]], Field(max_length=MOST_CHECKS)] = []
+    check: list[dict[str, Any]] = []
+
+
+class _Entry(NamedTuple):
+    """One check as a file states it: a `[[check]]` table, with the keys of one of its `cases` laid over it."""
+
+    table: dict[str, Any]
+    number: int
+    case: int | None = None
 
 
 @dataclass(frozen=True)
@@ -60,8 +70,7 @@ class Suite:
 
 
 def built_in() -> list[str]:
-    names = (file.name for file in files("wfverify.suites").iterdir())
-    return sorted(name.removesuffix(".toml") for name in names if name.endswith(".toml"))
+    return sorted(path.stem for path in BUILT_IN.glob("*.toml"))
 
 
 def load(sources: Sequence[str], device: Device = "cpu", **given: Any) -> Suite:
@@ -145,7 +154,7 @@ class _Reader:
         if source not in built_in() and not Path(source).exists():
             kinds = f"a file nor a built-in suite ({', '.join(built_in())})"
             raise ValueError(f"{source} is neither {kinds}; {nearest(source, built_in())}")
-        file = files("wfverify.suites") / f"{source}.toml" if source in built_in() else Path(source)
+        file = BUILT_IN / f"{source}.toml" if source in built_in() else Path(source)
         try:
             self.text = file.read_text(encoding="utf-8-sig")
             self.content = tomllib.loads(self.text)
@@ -169,29 +178,42 @@ class _Reader:
         defaults = file.model_dump(include={"subject", "arrays"}, exclude_none=True)
         included = load(file.include, self.device, **defaults | self.given)
         lines, self.left_out = {line.name: line for line in included.lines}, included.left_out
-        for index, table in enumerate(file.check):
-            for line in self._applying(index, self._line(index, dict(table), defaults), file, table):
+        if len(entries := list(self._entries(file))) > MOST_CHECKS:
+            raise ValueError(f"{self.source} has {len(entries):,} checks, and the limit is {MOST_CHECKS:,}")
+        for entry in entries:
+            for line in self._applying(entry, self._line(entry, defaults), file):
                 if line.name in lines:
                     message = f"an earlier check is named {line.name!r}; give each its own name"
-                    raise self._refusal(index, "name", message)
+                    raise self._refusal(entry, "name", message)
                 lines[line.name] = line
         if not lines and not self.left_out:
             raise ValueError(f"{self.source} has no [[check]]")
         return Suite(file.title or Path(self.source).stem, list(lines.values()), self.left_out)
 
-    def _applying(self, index: int, line: Line, file: _File, table: dict[str, Any]) -> list[Line]:
+    def _entries(self, file: _File) -> Iterator[_Entry]:
+        for number, table in enumerate(file.check):
+            shared = {key: value for key, value in table.items() if key != "cases"}
+            if "cases" not in table:
+                yield _Entry(shared, number)
+            elif isinstance(cases := table["cases"], list) and cases and all(isinstance(row, dict) for row in cases):
+                yield from (_Entry(shared | row, number, case) for case, row in enumerate(cases))
+            else:
+                message = 'cases must list one or more rows, such as [{ name = "short", tau = 0.1 }]'
+                raise self._refusal(_Entry(shared, number), "cases", message)
+
+    def _applying(self, entry: _Entry, line: Line, file: _File) -> list[Line]:
         """The line, if it applies to this run. A line about a process becomes one for each method."""
         subject, arrays = line.arguments.get("subject"), line.arguments.get("arrays")
         built, reason = self.source in built_in(), ""
         if "subject" not in line.arguments and (file.subject or "subject" in self.given):
             if file.subject:
-                raise self._refusal(index, "check", f"{line.check} checks only wfverify's own code, and not a subject")
+                raise self._refusal(entry, "check", f"{line.check} checks only wfverify's own code, and not a subject")
             reason = "they check only wfverify's own code"
         elif arrays and not installed(arrays):
-            if not built or "arrays" not in table:
-                raise self._refusal(index, "arrays", f"{arrays} is not installed")
+            if not built or "arrays" not in entry.table:
+                raise self._refusal(entry, "arrays", f"{arrays} is not installed")
             reason = f"{arrays} is not installed"
-        elif built and subject and "arrays" in table:
+        elif built and subject and "arrays" in entry.table:
             reason = "they check only wfverify's own code"
         elif line.check != "process_method":
             return [line]
@@ -201,27 +223,28 @@ class _Reader:
             missing = [method for method in asked or () if method not in had]
             if not built and (missing or not had):
                 message = f"the subject has no {missing[0] if missing else 'method'} to check for {process}"
-                raise self._refusal(index, "methods" if missing else "process", message)
+                raise self._refusal(entry, "methods" if missing else "process", message)
             if methods := [method for method in had if not asked or method in asked]:
                 return [_with_method(line, method) for method in methods]
             reason = "the subject does not have their process or methods"
         self.left_out[line.name] = reason
         return []
 
-    def _line(self, index: int, table: dict[str, Any], defaults: dict[str, Any]) -> Line:
+    def _line(self, entry: _Entry, defaults: dict[str, Any]) -> Line:
+        table = dict(entry.table)
         if "check" not in table:
             typo = "".join(f" (found {key!r})" for key in table if difflib.get_close_matches(key.lower(), ["check"]))
-            raise self._refusal(index, "check", f"the key 'check' is missing{typo}")
+            raise self._refusal(entry, "check", f"the key 'check' is missing{typo}")
         check = table.pop("check")
         if not isinstance(check, str) or check not in checks.CHECKS:
-            raise self._refusal(index, "check", f"unknown check {check!r}; {nearest(check, checks.CHECKS)}")
+            raise self._refusal(entry, "check", f"unknown check {check!r}; {nearest(check, checks.CHECKS)}")
         name = table.pop("name", check)
         if not isinstance(name, str) or not name.strip():
-            raise self._refusal(index, "name", f"name must be text, got {name!r}")
+            raise self._refusal(entry, "name", f"name must be text, got {name!r}")
         try:
             model = _parameters(check)
         except ImportError as error:
-            raise self._refusal(index, "check", f"{check} needs a package that is not installed: {error}") from None
+            raise self._refusal(entry, "check", f"{check} needs a package that is not installed: {error}") from None
         # A built-in line that names a kind of array is there to test that kind.
         kept = {"arrays": table["arrays"]} if "arrays" in table and self.source in built_in() else {}
         table = {key: value for key, value in defaults.items() if key in model.model_fields} | table
@@ -229,25 +252,35 @@ class _Reader:
         try:
             parameters = model.model_validate(table)
         except ValidationError as error:
-            raise self._refusal(index, *_explain(error, ["name", *model.model_fields])) from None
+            raise self._refusal(entry, *_explain(error, ["name", "cases", *model.model_fields])) from None
         for key, value in table.items():
             if isinstance(value, bool) and not isinstance(getattr(parameters, key), bool):
-                raise self._refusal(index, key, f"{key} should be a number, got {str(value).lower()}")
+                raise self._refusal(entry, key, f"{key} should be a number, got {str(value).lower()}")
         if problem := _disagreement(dict(parameters)):
-            raise self._refusal(index, *problem)
+            raise self._refusal(entry, *problem)
         short_forms = {key: value for key, value in table.items() if isinstance(value, dict)}
         return Line(name, check, dict(parameters), parameters.model_dump(mode="json", exclude_none=True) | short_forms)
 
-    def _refusal(self, index: int | None, key: str, message: str) -> ValueError:
+    def _refusal(self, entry: _Entry | None, key: str, message: str) -> ValueError:
         """tomllib keeps no positions, so look for the key in the text, from the check's header to the next."""
-        rows = self.text.splitlines()
-        headers = [i for i, row in enumerate(rows) if re.match(r"\s*\[\[\s*check\s*\]\]", row)]
-        place, span = [self.source], range(len(rows))
-        if index is not None:
-            place.append(f"check {index + 1}")
-            span = range(*[*headers, len(rows)][index : index + 2]) if index < len(headers) else range(0)
-        body = span if index is None else span[1:]
-        found = [i for i in body if re.match(rf"""[\s\["']*{re.escape(key)}[\s"']*[=\]]""", rows[i])]
-        if found or (span and index is not None):
-            place.append(f"line {(found or span)[0] + 1}")
-        return ValueError(f"{', '.join(place)}: {message}")
+        rows, place = self.text.splitlines(), [self.source]
+
+        def matching(pattern: str, span: Iterable[int]) -> list[int]:
+            return [i for i in span if re.match(pattern, rows[i])]
+
+        key_pattern = rf"""[\s\["']*{re.escape(key)}[\s"']*[=\]]"""
+        if entry is None:
+            found = matching(key_pattern, range(len(rows)))
+        else:
+            place.append(f"check {entry.number + 1}")
+            headers = matching(r"\s*\[\[\s*check\s*\]\]", range(len(rows)))
+            header = headers[entry.number : entry.number + 1]  # Empty if the checks are written as inline tables.
+            body = range(header[0] + 1, [*headers, len(rows)][entry.number + 1]) if header else range(0)
+            found = matching(key_pattern, body) or header
+            if entry.case is not None:
+                place.append(f"case {entry.case + 1}")
+                table = self.content["check"][entry.number]
+                if key in table["cases"][entry.case] or key not in table:
+                    starts = matching(r"\s*(\{|\[\[\s*check\.cases)", body)
+                    found = starts[entry.case :] if len(starts) == len(table["cases"]) else header
+        return ValueError(f"{', '.join(place + [f'line {i + 1}' for i in found[:1]])}: {message}")
