@@ -94,6 +94,37 @@ PROTEINS = ["MKVLAEQWHHRSTDE" * 20, "GAGA", "MSTNPKPQRKTKRNTNRRPQDVKF" * 20]
 PROTEIN_FILE = "".join(f">p{number}\n{letters}\n" for number, letters in enumerate(PROTEINS))
 
 
+@pytest.mark.parametrize("clean", [CLEAN, PROTEIN_FILE], ids=["dna", "protein"])
+@pytest.mark.parametrize(
+    "words",
+    [
+        "Sequence unavailable",
+        "SEQUENCEUNAVAILABLE",
+        "No UTR is annotated for this transcript",
+        "sequence\tmissing",
+        "Error here",
+        "nan",
+        "None",
+        "Met Lys Val Leu",
+        "MetLysValLeu",
+        "the title ran on to this line\nACGTACGT",
+    ],
+)
+def test_a_record_of_words_is_left_out_and_named(read, clean, words):
+    data, summary = read(f">gone\n{words}\n{clean}")
+    assert summary == read(clean)[1] + "; left out 1 record of words in place of a sequence ('gone')"
+    np.testing.assert_array_equal(data.codes, read(clean)[0].codes)
+    with pytest.raises(ValueError, match="1 record of words"):
+        read(f">gone\n{words}\n")
+
+
+@pytest.mark.parametrize("width", [1, 3, 10, 37])
+@pytest.mark.parametrize("case", [str.upper, str.lower])
+def test_letters_spaced_in_blocks_are_a_sequence(read, width, case):
+    data, _ = read(">p\n" + " ".join(textwrap.wrap(case(PROTEINS[0]), width)) + "*\n")
+    assert spelled(data, ALPHABETS["protein"]) == PROTEINS[:1]
+
+
 @pytest.mark.parametrize(
     ("content", "note"),
     [

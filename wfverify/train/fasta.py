@@ -27,6 +27,14 @@ ANNOTATION = re.compile(r"(ss|sa|aa)_(dssp|pred|conf)\b|\S*:(secstr|disorder)$")
 """The titles of rows that describe a sequence: HH-suite's in a3m files, and the PDB's."""
 PIR_HEADER = re.compile(r">(P1|F1|[DR][LC]|N[13]);")
 NOT_A_LETTER = re.compile(r"[^A-Za-z*?.\-\s]", re.ASCII)
+PLACEHOLDER = re.compile(
+    rb"(?i:na|nan|none|null|nil|error|failed|missing|unknown|(sequence)?(un|not)available|notfound|(no)?sequence)\.?"
+    rb"|([A-Z][a-z]{2}){4,}"
+)
+"""Whole records that are no sequence: what programs write for a missing one, and three-letter codes run together."""
+LONGEST_WORD = 20
+BLOCK_WIDTHS = (1, 3, 5, 10)
+"""Of the groups in which people space out a sequence."""
 IGNORED = (string.whitespace + "-.").encode()
 NAME_BYTES = 40
 SHORTEST_CHAIN = 6
@@ -57,8 +65,10 @@ def read_fasta(path: Path, alphabet: Alphabet | None = None) -> tuple[Sequences,
         codes[start : start + PART] = part = table[codes[start : start + PART]]
         unknown += int(np.count_nonzero(part == UNKNOWN))
     sequences = Sequences(alphabet, codes, starts, sizes).select((sizes > 0) & ~misfit)
+    prose = [_describe("of words in place of a sequence", len(found.prose), found.prose[0])] if found.prose else []
     if unknown == (letters := sequences.sizes.sum()):
-        raise ValueError(f"{path} holds no known letter: its records are empty, or all N or X")
+        why = f"it has {prose[0]}" if prose else "its records are empty, or all N or X"
+        raise ValueError(f"{path} holds no known letter: {why}")
 
     notes = [f"{len(sequences.sizes):,} records, {letters:,} {alphabet} letters, {unknown:,} of them unknown"]
     counts = {
@@ -67,7 +77,7 @@ def read_fasta(path: Path, alphabet: Alphabet | None = None) -> tuple[Sequences,
         "annotation rows left out": found.annotations,
     }
     notes += [f"{count:,} {what}" for what, count in counts.items() if count]
-    return sequences, "; ".join([*notes, f"left out {left_out}"] if left_out else notes)
+    return sequences, "; ".join(notes + [f"left out {records}" for records in [left_out, *prose] if records])
 
 
 def read_records(path: Path) -> list[tuple[str, bytearray]]:
@@ -94,6 +104,11 @@ def write_fasta(path: Path, batches: Iterable[np.ndarray], alphabet: str, name: 
     write_records(path, ((f"{name}_{number}", row.tobytes()) for number, row in rows))
 
 
+def is_prose(text: bytes | bytearray) -> bool:
+    """Whether a record's text is words, such as BioMart's "Sequence unavailable". Only those keep their spaces."""
+    return b" " in text or PLACEHOLDER.fullmatch(text) is not None
+
+
 def makeup(letters: bytes | bytearray) -> tuple[int, int, int]:
     """Of upper-case letters: how many are nucleotides, how many only proteins have, and how many are not X, ? or *."""
     others = letters.translate(None, b"ACGTUN")
@@ -114,6 +129,8 @@ class _Contents:
 
     def __init__(self, path: Path) -> None:
         self.text, self.starts, self.gaps, self.annotations = bytearray(), array("q"), 0, 0
+        self.prose: list[str] = []
+        """The names of the records that were left out as words."""
         self._names, makeups, wanted = bytearray(), array("q"), False
         for title, text in _parts(path):
             if title != CONTINUED:
@@ -124,6 +141,10 @@ class _Contents:
                     makeups.extend((0, 0, 0))
                 else:
                     self.annotations += 1
+            if wanted and is_prose(text):
+                self.prose.append(self.name(len(self.starts) - 1))
+                del self.text[self.starts.pop() :], self._names[-NAME_BYTES:], makeups[-3:]
+                wanted = False
             if wanted:
                 self.gaps += text.count(b"-") + text.count(b".")
                 self.text += (letters := text.translate(None, IGNORED).upper())
@@ -156,14 +177,17 @@ def _sort_out(
     if not misfit.any() or (everything and chosen == "protein"):  # Some proteins, such as silk, do look like DNA.
         return alphabet, np.zeros_like(misfit), ""
 
-    count, first = int(misfit.sum()), found.name(int(misfit.argmax()))
     why = "of nucleotides" if alphabet == "protein" else "with letters that are no nucleotides, such as a protein's"
-    words = f"1 record {why} ({first!r})" if count == 1 else f"{count:,} records {why} (the first is {first!r})"
+    words = _describe(why, int(misfit.sum()), found.name(int(misfit.argmax())))
     if everything:
         raise ValueError(f"{path} holds only {words}. If it is protein, pass --alphabet protein")
     if chosen is None and sizes[misfit].sum() > MOST_MISFITS * sizes.sum():
         raise ValueError(f"{path} is mostly {alphabet}, but holds {words}. Choose the kind to keep with --alphabet")
     return alphabet, misfit, words
+
+
+def _describe(kind: str, count: int, first: str) -> str:
+    return f"1 record {kind} ({first!r})" if count == 1 else f"{count:,} records {kind} (the first is {first!r})"
 
 
 def _parts(path: Path) -> Iterator[tuple[str, bytes]]:
@@ -175,6 +199,7 @@ def _parts(path: Path) -> Iterator[tuple[str, bytes]]:
             for title, text in SimpleFastaParser(lines):
                 if title != CONTINUED:
                     number, name = number + 1, title
+                text = text.replace("\0", " ")
                 if (bad := NOT_A_LETTER.search(text)) and not ANNOTATION.match(name):
                     raise ValueError(f"record {number} ({name!r:.40}) holds {bad[0]!r}, which is no letter")
                 yield title, text.encode()
@@ -205,4 +230,16 @@ def _lines(file: TextIO) -> Iterator[str]:
             since_header = 0
             yield ">" + CONTINUED
         since_header += len(line)
-        yield line
+        # Biopython drops spaces, so those between words pass through it as NULs.
+        words = line.split()
+        yield "\0".join(words) if len(words) > 1 and line[0] != ">" and _are_words(words) else line
+
+
+def _are_words(parts: list[str]) -> bool:
+    """Whether the spaced parts of a line are words, and not blocks of a sequence or a stray space in one."""
+    *widths, last = map(len, parts)
+    if max(*widths, last) > LONGEST_WORD or not "".join(parts).upper().strip("ACGTUN-.*"):
+        return False
+    blocks = widths[0] in BLOCK_WIDTHS and set(widths) == {widths[0]} and last <= widths[0] + parts[-1].endswith("*")
+    # Three-letter codes, as in "Met Lys", are even too. Only long blocks may start with a capital by chance.
+    return not blocks or (1 < widths[0] < max(BLOCK_WIDTHS) and parts[0].istitle())

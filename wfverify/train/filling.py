@@ -36,7 +36,8 @@ class Filling:
         self._changed: list[tuple[bytearray, bytearray]] = []
         for title, text in self.records:
             letters = text.translate(None, fasta.IGNORED).upper()
-            if fasta.ANNOTATION.match(title) or fasta.misfits(np.array(fasta.makeup(letters)), model.settings.alphabet):
+            misfit = fasta.misfits(np.array(fasta.makeup(letters)), model.settings.alphabet)
+            if misfit or fasta.ANNOTATION.match(title) or fasta.is_prose(text):
                 self.others += 1
             elif windows := self._cut(title, letters):
                 self._windows += windows
