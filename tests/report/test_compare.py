@@ -131,6 +131,27 @@ def test_a_sweep_is_compared_unless_it_only_sums_up_its_cases(compare, results, 
     assert compare(results(sweep(1, **draws(0.04))), results(sweep(1, **draws(0.9)))).exit_code == 1
 
 
+@pytest.mark.parametrize(
+    ("old", "new", "words"),
+    [
+        ({"parameters": {"psi": 2, "pi": [0.5, 0.5]}}, {"parameters": {"psi": 8, "pi": [0.5, 0.5]}}, "ψ = 2 before"),
+        ({"parameters": {}}, {"parameters": {"selection": [1, 0]}}, "selection = unset before"),
+        ({"command": "wfverify check a:f --dtype float32"}, {"command": "wfverify check a:f"}, "--dtype = float32"),
+        ({"parameters": {"subject": "a:f", "draws": 5}}, {"parameters": {"subject": "b:f", "plot": True}}, ""),
+        ({"command": "wfverify check a:f --psi 2 --out a"}, {"command": "wfverify check b:f --psi 2 --seed 1"}, ""),
+    ],
+)
+@pytest.mark.parametrize("passed", [True, False])
+def test_runs_of_other_settings_are_not_compared(compare, results, finding, old, new, words, passed):
+    outcome = compare(results(finding(passed=passed).model_copy(update=old)), results(finding().model_copy(update=new)))
+    assert outcome.exit_code == bool(words)
+    assert (words or "No regression") in outcome.stdout
+
+
+def test_runs_on_other_devices_are_not_compared(compare, results, finding):
+    assert compare(results(finding()), results(finding()).model_copy(update={"device": "gpu"})).exit_code == 1
+
+
 def test_runs_that_show_nothing_do_not_pass(compare, results, finding):
     broken = results(finding().model_copy(update={"outcome": None, "problem": "it raised"}))
     assert "WORSE" in compare(results(finding(passed=False)), broken).stdout

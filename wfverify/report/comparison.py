@@ -53,6 +53,9 @@ def compare(old: StoredRun, new: StoredRun) -> Comparison:
     compared = wording.counted(len(found), "check" if isinstance(new, Results) else "case")
     if isinstance(old, Timings) and isinstance(new, Timings):
         found |= slowdowns.changes(old, new)
+    elif old.device != new.device:
+        detail = f"The old run was on a {old.device.upper()}, and the new on a {new.device.upper()}."
+        found["device"] = Change("not compared", detail, "inconclusive")
     changes = {name: change for name, change in found.items() if change}
     if not after and not before:
         changes["all"] = Change("not compared", "Neither run holds anything.", "inconclusive")
@@ -80,6 +83,7 @@ def _findings(run: StoredRun) -> dict[str, Finding]:
         findings[name] = Finding(
             name=name,
             claim="",
+            parameters=case.parameters,
             command="" if "tolerance" in case.parameters else f"{bench} --only {shlex.quote(name)}",
             seconds=0,
             outcome=None if case.problem else outcome,

@@ -2,7 +2,10 @@
 
 import math
 import re
+import shlex
 from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any
 
 from wfverify.report import wording
 from wfverify.results import CDF_GAP, Finding, Outcome, Probe, Status
@@ -13,6 +16,8 @@ GROWTH = 1.5
 """How many times larger a failure that states no noise must get, for the same reason."""
 LOST_POWER = 2.0
 """How many times larger the smallest fault that is caught must get. A quarter of the draws does that."""
+NOT_SETTINGS = {"subject", "seed", "out", "plot", "draws", "tolerance"}
+"""What may differ between two runs of one check. Draws and tolerance are compared as power."""
 
 _FORMAT_1_GAP = re.compile(r"CDFs (?:are within|differ by) (\d[\d.e-]*\d|\d)")
 
@@ -34,6 +39,8 @@ def check_change(old: Finding | None, new: Finding | None) -> Change | None:
         return Change("newly fails", summary, "fail")
     if old is None:
         return Change("added", summary)
+    if differences := _other_settings(old, new):
+        return Change("not compared", f"Its settings differ: {differences}.", "inconclusive")
     if new.outcome is None:
         if old.outcome is None:
             return Change("still broken", summary, "inconclusive")
@@ -50,6 +57,23 @@ def check_change(old: Finding | None, new: Finding | None) -> Change | None:
     if digits and digits.status == "fail":
         return digits
     return _worse_probe(before, after) or _less_power(before, after) or digits
+
+
+def _settings(finding: Finding) -> dict[str, Any]:
+    """A check's parameters, and the options of `wfverify check`, which alone spell out some of them."""
+    words = shlex.split(finding.command) if finding.command.startswith("wfverify check ") else []
+    options = {word: value for word, value in pairwise(words) if word.startswith("--")}
+    found = finding.parameters | options
+    return {key: value for key, value in found.items() if key.lstrip("-") not in NOT_SETTINGS and value is not False}
+
+
+def _other_settings(old: Finding, new: Finding) -> str:
+    """Such as "ψ = 2 before, and ψ = 8 now". Empty if both checked the same thing."""
+    before, after = _settings(old), _settings(new)
+    keys = [key for key in before | after if before.get(key) != after.get(key)]
+    keys = [key for key in keys if not key.startswith("--")] or keys  # An option mostly repeats a parameter.
+    then, now = (wording.parameters({key: side.get(key, "unset") for key in keys}) for side in (before, after))
+    return f"{then} before, and {now} now" if keys else ""
 
 
 def _in_plain_units(outcome: Outcome) -> Outcome:
