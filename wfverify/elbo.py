@@ -19,7 +19,7 @@ from wfverify.predictor import (
     input_type,
     read_extras,
 )
-from wfverify.processes.observation import generator, read_mask
+from wfverify.processes.observation import read_mask
 from wfverify.processes.protocol import Process
 from wfverify.processes.shared import inputs
 from wfverify.processes.shared.algebra import Array
@@ -121,7 +121,7 @@ def negative_elbo(
     law = time_law(process, tau_min, tau_max)
     with locate(tokens, mask) as place, place.no_gradient():
         data = _Data(place, process, tokens, mask, extras, dtype)
-        return _score(data, [as_predictor(predictor)], law, generator(rng), passes, batch).estimate([1])
+        return _score(data, [as_predictor(predictor)], law, inputs.generator(rng), passes, batch).estimate([1])
 
 
 def compare_predictors(
@@ -165,7 +165,9 @@ def compare_predictors(
     law = time_law(process, tau_min, tau_max)
     with locate(tokens, mask) as place, place.no_gradient():
         data = _Data(place, process, tokens, mask, extras, dtype)
-        scores = _score(data, [as_predictor(predictor), as_predictor(baseline)], law, generator(rng), passes, batch)
+        scores = _score(
+            data, [as_predictor(predictor), as_predictor(baseline)], law, inputs.generator(rng), passes, batch
+        )
     return PairedEstimates(scores.estimate([1, 0]), scores.estimate([0, 1]), scores.estimate([1, -1]))
 
 

@@ -19,7 +19,7 @@ from wfverify.predictor import (
     input_type,
     read_extras,
 )
-from wfverify.processes.observation import generator, read_mask
+from wfverify.processes.observation import read_mask
 from wfverify.processes.protocol import Process
 from wfverify.processes.shared import inputs
 from wfverify.processes.shared.algebra import Array
@@ -115,7 +115,7 @@ def generate(
         if batch is None:
             batch = max(BATCH_NUMBERS // max(length * process.letters, 1), 1)
         batch = inputs.whole_number("batch", batch, 1, 2**31)
-        dtype, rng = input_type(place, dtype), generator(rng)
+        dtype, rng = input_type(place, dtype), inputs.generator(rng)
         walk = _Walk(place, process, as_predictor(predictor), guide, grid, dtype, rng, return_states)
         if fixed is not None:
             with place.no_gradient():

@@ -12,7 +12,7 @@ from wfverify import WrightFisher, get_threads, reference, set_threads
 from wfverify.backends.place import HOST
 from wfverify.kernels import lineage_weights
 from wfverify.kernels.counts import poisson_candidate
-from wfverify.processes.shared import bridge
+from wfverify.processes.simplex import bridge
 from wfverify.tables.lineage_weights import weight_table
 
 WF = WrightFisher(2.0, [0.2, 0.3, 0.5])
@@ -66,7 +66,7 @@ def test_bridges_end_and_lie_on_the_simplex_across_the_range(psi, rare, x0, x1, 
     if max(x0) == 1 and before + after < np.inf:
         letter, times = np.full(20, np.argmax(x0)), (np.array(before + after), np.array(before))
         counts = np.round(np.multiply(x1, 10**6)).astype(int)
-        earlier = bridge.step_counts_back(wf, HOST, letter, counts, *times, np.random.default_rng(0), 10**6)
+        earlier = bridge.step_counts_back(wf.model, HOST, letter, counts, *times, np.random.default_rng(0), 10**6)
         assert (earlier >= 0).all()
         assert (earlier.sum(axis=1) == 10**6).all()
 
@@ -87,7 +87,7 @@ def test_no_time_gives_the_end(x0):
 def test_a_tiny_reverse_step_moves_as_far_as_it_should():
     state, rng = np.tile(X1, (20_000, 1)), np.random.default_rng(0)
     tau = np.array(0.25)
-    earlier = bridge.step_back(WF, HOST, np.array(0), state, tau, tau - 2.0**-40, rng)
+    earlier = bridge.step_back(WF.model, HOST, np.array(0), state, tau, tau - 2.0**-40, rng)
     assert (earlier - state)[:, 2].var() == pytest.approx(0.16 * 2.0**-40, rel=0.06, abs=0)
 
 
@@ -163,8 +163,8 @@ def test_the_gpu_gives_the_cpus_draws_and_reverse_steps_never_wait(hosted_gpu):
     def steps(place, letter, state, counts, tau):
         rng, earlier = np.random.default_rng(0), tau / 2
         return [
-            bridge.step_back(WF, place, letter, state, tau, earlier, rng),
-            bridge.step_counts_back(WF, place, letter, counts, tau, earlier, rng, 35),
+            bridge.step_back(WF.model, place, letter, state, tau, earlier, rng),
+            bridge.step_counts_back(WF.model, place, letter, counts, tau, earlier, rng, 35),
         ]
 
     on_gpu = [hosted_gpu.take(array) for array in (letter, state, counts, tau)]

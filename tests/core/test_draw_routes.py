@@ -7,6 +7,7 @@ from scipy import special, stats
 from wfverify import WrightFisher
 from wfverify.backends import draws
 from wfverify.backends.place import HOST
+from wfverify.processes.simplex import neutral
 
 DTYPES = [np.float64, np.float32]
 
@@ -20,7 +21,7 @@ def log_beta_cdf(log_x, a, b):
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_small_shapes_give_the_stationary_law(dtype):
     wf = WrightFisher(2, [0.475, 0.25, 0.1, 0.05, 0.05, 0.04, 0.03, 0.0049, 0.0001, 0])
-    assert wf._routes[True] == {"SMALL": True}
+    assert wf.model.routes[True] == {"SMALL": True}
     logs = wf.noise(np.zeros(300_000, int), np.inf, rng=0, dtype=dtype, log=True)
     for a, column in zip(wf.alpha[:-1], logs.T.astype(float), strict=False):
         assert stats.kstest(column, log_beta_cdf, (a, 2 - a)).pvalue > 1e-4
@@ -50,7 +51,7 @@ def test_unit_shapes_from_a_point_match_the_multinomial_route(tau, dtype):
 
 def test_given_counts_are_added_to_alpha():
     wf, counts = WrightFisher(2, [0.1, 0.2, 0.7]), np.array([0, 5, 0])
-    x = wf._dirichlet(HOST, np.tile(counts, (50_000, 1)), 0, np.dtype(float))
+    x = neutral.dirichlet(wf.model, HOST, np.tile(counts, (50_000, 1)), 0, np.dtype(float))
     for a, column in zip(wf.alpha + counts, x.T, strict=True):
         assert stats.kstest(column, "beta", (a, 7 - a)).pvalue > 1e-4
 

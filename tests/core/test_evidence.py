@@ -11,7 +11,7 @@ from scipy import special, stats
 
 from wfverify import Moran, WrightFisher, no_wait, reference
 from wfverify.backends.place import HOST
-from wfverify.processes.shared import density
+from wfverify.processes.simplex import density
 from wfverify.tables import panels, weights
 
 WF = WrightFisher(4, [0.1, 0.25, 0.65])

@@ -9,10 +9,10 @@ from support.cuda_on_host import bounds_checked
 from wfverify import WrightFisher
 from wfverify.backends import threads
 from wfverify.kernels.selection import fill_gradient
-from wfverify.processes.shared import selection as selection_module
-from wfverify.processes.shared import simplex_draws
-from wfverify.processes.shared.history import History
-from wfverify.processes.shared.selection import (
+from wfverify.processes.simplex import neutral
+from wfverify.processes.simplex import selection as selection_module
+from wfverify.processes.simplex.history import History
+from wfverify.processes.simplex.selection import (
     LONGEST_TILTED_STEP,
     Selected,
     Selection,
@@ -52,7 +52,7 @@ def test_the_truths_agree_with_wright_and_kimura_and_each_other(selection):
 
 @pytest.mark.parametrize("selection", [SIGMA, MATRIX])
 def test_the_bounds_hold_all_over_the_simplex(selection):
-    selected = Selected(WF, Selection(read_selection(selection, 3)))
+    selected = Selected(WF.model, Selection(read_selection(selection, 3)))
     low, high = selected.phi_range
     for x in [*np.eye(3), *np.random.default_rng(0).dirichlet([0.3] * 3, 300)]:
         work = np.r_[x, np.zeros(3)]
@@ -71,7 +71,7 @@ def test_lineages_fall_under_their_bound_with_the_stated_chance(psi, gap):
 
 def test_the_work_grows_as_the_square_of_selection_and_with_time():
     settings = [(100, 1), (200, 1), (200, 3)]
-    works = [Selected(WF, Selection(np.array([0.0, -sigma, 0]))).draws(tau) for sigma, tau in settings]
+    works = [Selected(WF.model, Selection(np.array([0.0, -sigma, 0]))).draws(tau) for sigma, tau in settings]
     assert works[1] / works[0] < 4.1
     assert works[2] / works[1] == pytest.approx(3, rel=0.01)
     assert works[1] < 200**2
@@ -179,7 +179,7 @@ def test_a_time_covered_in_several_passes_gives_the_same_law(options, method, mo
         return WF.sample(X0, [0.05, 0.5], size=(5000, 2), epochs=[], log=True, rng=seed, **options, **method)[..., 0]
 
     whole = draw(0)
-    monkeypatch.setattr(simplex_draws, "LONGEST_ITEM", 300)
+    monkeypatch.setattr(neutral, "LONGEST_ITEM", 300)
     monkeypatch.setattr(selection_module, "LONGEST_ITEM", 300)
     monkeypatch.setattr(selection_module, "FEWEST_DRAWS_A_PASS", 2)
     assert (stats.ks_2samp(np.exp(whole), np.exp(draw(1))).pvalue > 1e-6).all()

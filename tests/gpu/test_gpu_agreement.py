@@ -6,6 +6,7 @@ import pytest
 from wfverify import WrightFisher
 from wfverify.backends import draws
 from wfverify.backends.place import HOST
+from wfverify.processes.simplex import neutral
 
 PROCESSES = {
     "unit": WrightFisher(5, [0.2] * 5),
@@ -64,7 +65,7 @@ def test_one_seed_gives_the_same_draws(card, name, call, dtype, options):
 def test_given_counts_give_the_same_draws(card):
     wf = PROCESSES["long mixed"]
     counts = np.random.default_rng(0).poisson(0.02, (41, wf.letters))
-    ours, theirs = (wf._dirichlet(place, counts, 1, np.dtype(float)) for place in (card, HOST))
+    ours, theirs = (neutral.dirichlet(wf.model, place, counts, 1, np.dtype(float)) for place in (card, HOST))
     assert differing_points(ours.get(), theirs, np.float64) == 0
 
 

@@ -6,8 +6,8 @@ import pytest
 from wfverify import WrightFisher
 from wfverify.checks import bridges, selection
 from wfverify.checks.context import Context
-from wfverify.processes.shared import bridge
-from wfverify.processes.shared.selection import Selected
+from wfverify.processes.simplex import bridge
+from wfverify.processes.simplex.selection import Selected
 from wfverify.truth.bridges import bridge_law
 
 HALF, RISING = [0.5, 0.5], [0.1, 0.2, 0.3, 0.4]

@@ -13,7 +13,7 @@ from wfverify.bench.work import TIME_RANGE, Work
 from wfverify.checks.context import Context
 from wfverify.checks.statistics.measure import measure
 from wfverify.checks.verdict import SAMPLE_NUMBERS, judge_draws
-from wfverify.processes.shared.simplex_draws import Method
+from wfverify.processes.simplex.neutral import Method
 from wfverify.subjects.functions import call as call_function
 from wfverify.subjects.rounding import Precision
 from wfverify.truth.laws import Diffusion, Group

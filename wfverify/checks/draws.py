@@ -17,7 +17,7 @@ from wfverify.checks.statistics.independence import judge_independence
 from wfverify.checks.statistics.marginals import widened
 from wfverify.checks.statistics.measure import OFF_SIMPLEX, off_simplex
 from wfverify.checks.verdict import judge_law
-from wfverify.processes.shared.simplex_draws import Method
+from wfverify.processes.simplex.neutral import Method
 from wfverify.results import CDF_GAP, Outcome, Probe
 from wfverify.subjects.rounding import Precision
 from wfverify.truth.laws import Diffusion

@@ -24,9 +24,9 @@ from wfverify.checks.sources import Sampler, process
 from wfverify.checks.statistics.marginals import judge_events
 from wfverify.checks.statistics.measure import measure
 from wfverify.checks.verdict import judge_law
-from wfverify.processes.shared.history import read_epochs
-from wfverify.processes.shared.selection import read_selection
-from wfverify.processes.shared.simplex_draws import Method
+from wfverify.processes.simplex.history import read_epochs
+from wfverify.processes.simplex.neutral import Method
+from wfverify.processes.simplex.selection import read_selection
 from wfverify.results import Outcome
 from wfverify.truth.bridges import kimura_chance, wright_law
 from wfverify.truth.selected import SelectedDiffusion

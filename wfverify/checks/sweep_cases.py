@@ -8,8 +8,8 @@ import numpy as np
 
 from wfverify.backends.place import HOST
 from wfverify.processes.shared import inputs
-from wfverify.processes.shared.history import read_epochs
-from wfverify.processes.shared.selection import read_selection
+from wfverify.processes.simplex.history import read_epochs
+from wfverify.processes.simplex.selection import read_selection
 from wfverify.truth import populations
 from wfverify.truth.chain import Matrix
 from wfverify.truth.laws import Diffusion

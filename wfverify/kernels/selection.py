@@ -11,7 +11,7 @@ with φ, which accounts for exp(−∫φ). A last test accounts for the rest, in
 - A tilted step leans each neutral draw by the factors 1/(1 − s_i/(ψ + M)), which take up nearly all of e^A. What is
   left is below e^{rate · step}, but for a chance under 1e-18 a draw.
 
-`wfverify.processes.shared.selection` works out the bounds, and the lengths of the steps.
+`wfverify.processes.simplex.selection` works out the bounds, and the lengths of the steps.
 """
 
 from numpy import float64

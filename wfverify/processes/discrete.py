@@ -56,7 +56,7 @@ class Discrete(Mutation):
         uniform = draws.uniform(place, inputs.seed_key(rng), shape)
         return place.xp.asarray(place.xp.searchsorted(place.take(below / below[-1]), uniform, side="right"))
 
-    def _doubt(self, taus: np.ndarray) -> np.ndarray:
+    def _conditional_entropy(self, taus: np.ndarray) -> np.ndarray:
         return self._prior_kl(0.0).mean() - np.array([self._prior_kl(tau).mean() for tau in taus])
 
 

@@ -10,11 +10,11 @@ from wfverify.backends import draws
 from wfverify.backends.place import Place
 from wfverify.kernels.lineages import SHORTEST_TIME
 from wfverify.kernels.losses import moran_counts
-from wfverify.processes.observation import generator
-from wfverify.processes.shared import bridge, density, inputs, reproduction
+from wfverify.processes.shared import inputs
 from wfverify.processes.shared.algebra import Array
-from wfverify.processes.shared.doubt import doubt
 from wfverify.processes.shared.jumps import JumpObservation, JumpProcess, all_of_one, check_pairs, read_counts
+from wfverify.processes.simplex import bridge, density, prior
+from wfverify.processes.simplex.entropy import conditional_entropy
 from wfverify.processes.wright_fisher import WrightFisher
 
 MOST_COPIES = 10**6
@@ -65,7 +65,7 @@ class Moran(JumpProcess):
         return max(min(tau_min, float(few)), SHORTEST_TIME), tau_max
 
     def _noise(self, place: Place, tokens: Array, tau: Array, rng: Any, dtype: Any) -> Array:
-        rng = generator(rng)
+        rng = inputs.generator(rng)
         frequencies = self.limit._noise(place, tokens, tau, rng, np.float64)
         return draws.multinomial(place, inputs.seed_key(rng), place.xp.full((), self.copies), frequencies)
 
@@ -74,15 +74,15 @@ class Moran(JumpProcess):
         return MoranObservation(self, place, counts, self.limit._density_times(place, tau), inputs.float_type(dtype))
 
     def _sample_prior(self, place: Place, shape: tuple[int, ...], tau: float, rng: Any, dtype: Any) -> Array:
-        rng = generator(rng)
+        rng = inputs.generator(rng)
         frequencies = self.limit._sample_prior(place, shape, tau, rng, np.dtype(np.float64))
         return draws.multinomial(place, inputs.seed_key(rng), self.copies, frequencies)
 
     def _prior_kl(self, tau: float) -> np.ndarray:
-        return reproduction.prior_kl(self.limit, tau, partial(reproduction.count_grid, self.copies))
+        return prior.prior_kl(self.limit.model, tau, partial(prior.count_grid, self.copies))
 
-    def _doubt(self, taus: np.ndarray) -> np.ndarray:
-        return doubt(self.psi, self.alpha, self.copies, taus)
+    def _conditional_entropy(self, taus: np.ndarray) -> np.ndarray:
+        return conditional_entropy(self.psi, self.alpha, self.copies, taus)
 
     def _blank_state(self) -> np.ndarray:
         return all_of_one(self.letters, self.copies)
@@ -119,5 +119,5 @@ class MoranObservation(JumpObservation):
         return rates / forward, forward
 
     def _step_back(self, letter: Array, earlier: Array, rng: np.random.Generator) -> Array:
-        limit, copies = self.process.limit, self.process.copies
-        return bridge.step_counts_back(limit, self.place, letter, self.state, self.tau, earlier, rng, copies)
+        model, copies = self.process.limit.model, self.process.copies
+        return bridge.step_counts_back(model, self.place, letter, self.state, self.tau, earlier, rng, copies)

@@ -112,7 +112,7 @@ class Observation(ABC):
                 earlier, self.tau = place.take(earlier), place.take(self.tau)
             if not place.holds(good := (earlier <= self.tau) & (self.tau < np.inf)):
                 raise ValueError("a reverse step needs earlier <= tau, and a finite tau")
-            earlier, rng = place.mend(good, earlier, 0.0), generator(rng)
+            earlier, rng = place.mend(good, earlier, 0.0), inputs.generator(rng)
             letter = draws.categorical(
                 place, inputs.seed_key(rng), rows.spread(place, posterior, (*shape, self.letters))
             )
@@ -174,11 +174,6 @@ class Observation(ABC):
 def precision(dtype: Any, points: Array) -> np.dtype:
     """The caller's choice, or else that of the points."""
     return inputs.float_type(np.float32 if dtype is None and points.dtype == np.float32 else dtype)
-
-
-def generator(rng: Any) -> np.random.Generator:
-    """For a call that draws several times, and must not restart from the same seed each time."""
-    return np.random.default_rng(inputs.seed_key(rng))
 
 
 def read_mask(place: Place, mask: Array, shape: tuple[int, ...]) -> Array:

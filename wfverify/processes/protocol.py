@@ -322,7 +322,7 @@ class Process(ABC):
             tokens = inputs.letters(place, tokens, self.letters)
             return place.give(place.xp.asarray(place.take(self._prior_kl(self._prior_time(tau)))[tokens]))
 
-    def _doubt(self, taus: np.ndarray) -> np.ndarray:
+    def _conditional_entropy(self, taus: np.ndarray) -> np.ndarray:
         """Roughly the entropy of an evenly drawn letter given its state, at each time. It only places the times."""
         tokens = np.random.default_rng(0).integers(self.letters, size=np.clip(2**15 // self.letters, 16, 1024))
         doubts = []

@@ -212,3 +212,8 @@ def seed_key(rng: Any) -> Key:
     if type(rng.bit_generator) is np.random.PCG64:  # NumPy's default: the same 64 bits, much sooner.
         return np.uint64(rng.bit_generator.random_raw())
     return rng.integers(2**64, dtype=np.uint64)
+
+
+def generator(rng: Any) -> np.random.Generator:
+    """For a call that draws several times, and must not restart from the same seed each time."""
+    return np.random.default_rng(seed_key(rng))

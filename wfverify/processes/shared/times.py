@@ -82,7 +82,7 @@ def _fit(process: "Process", tau_min: float, tau_max: float) -> TimeLaw:
     """
     cells = max(LEAST_CELLS, math.ceil(CELLS_A_DECADE * (math.log10(tau_max) - math.log10(tau_min))))
     edges = np.geomspace(tau_min, tau_max, cells + 1)
-    growth = np.diff(np.sqrt(np.maximum.accumulate(np.maximum(process._doubt(edges), 0))))
+    growth = np.diff(np.sqrt(np.maximum.accumulate(np.maximum(process._conditional_entropy(edges), 0))))
     size = np.convolve(growth, [1, 2, 1], "same") + 1e-100
     return TimeLaw(edges, (1 - EVEN_SHARE) * size / size.sum() + EVEN_SHARE / cells)
 

@@ -1,4 +1,4 @@
-"""How much a state of `WrightFisher` or `Moran` leaves in doubt about its letter, roughly and with nothing compiled."""
+"""A rough conditional entropy of the letter given a state of `WrightFisher` or `Moran`, with nothing compiled."""
 
 import numpy as np
 from scipy.special import gammaln, logsumexp
@@ -6,7 +6,7 @@ from scipy.special import gammaln, logsumexp
 NODES = 20
 
 
-def doubt(psi: float, alpha: np.ndarray, copies: int | None, taus: np.ndarray) -> np.ndarray:
+def conditional_entropy(psi: float, alpha: np.ndarray, copies: int | None, taus: np.ndarray) -> np.ndarray:
     """The letter's entropy, given the state and also the number of lineages that survive."""
     decay = np.minimum(psi * taus / 2, 700)
     # Near enough, one lineage outlasts a Poisson number of others.
@@ -14,11 +14,11 @@ def doubt(psi: float, alpha: np.ndarray, copies: int | None, taus: np.ndarray) -
     some = -np.expm1(-others) + last * np.exp(-others)
     typical = (others + last) / some
     counts = np.unique(np.round(np.geomspace(1, typical.max() + 1, NODES)))
-    given = [_doubt_given(lineages, alpha, copies) for lineages in counts]
+    given = [_entropy_given(lineages, alpha, copies) for lineages in counts]
     return (1 - some) * np.log(len(alpha)) + some * np.interp(np.log(typical), np.log(counts), given)
 
 
-def _doubt_given(lineages: float, alpha: np.ndarray, copies: int | None) -> float:
+def _entropy_given(lineages: float, alpha: np.ndarray, copies: int | None) -> float:
     rng = np.random.default_rng(0)
     tokens = rng.integers(len(alpha), size=np.clip(2**14 // len(alpha), 4, 1024))
     own = tokens[:, None] == np.arange(len(alpha))

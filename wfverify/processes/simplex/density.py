@@ -1,4 +1,4 @@
-"""The evidence, density and score of the simplex diffusion, for arguments that have passed the door."""
+"""The evidence, density and score of the simplex diffusion."""
 
 import math
 import weakref
@@ -15,16 +15,28 @@ from wfverify.kernels.evidence import EVIDENCE, LINEAGES, LOG_INPUT
 from wfverify.kernels.fourier import SPECTRUM
 from wfverify.kernels.lineages import SHORTEST_TIME
 from wfverify.kernels.primitives import Array
+from wfverify.processes.shared import inputs
+from wfverify.processes.simplex.neutral import NeutralModel
 from wfverify.tables.lineage_law import Floats
 from wfverify.tables.panels import Panels, panel_store
 from wfverify.tables.weights import horizon, weights
 
+LEAST_ALPHA = 1e-100
 LEAST_NARROW_ALPHA = 1e-20  # Below this, μ/α can leave the range of float32.
 UNIT_ALPHA = np.ones(1)
 WORKSPACE = 1 << 24  # Numbers, over all lanes of the interior density: 128 MiB.
 
 _captured: dict[tuple[int, int], Panels] = {}
 """Tables that a CUDA graph may read when it is replayed, kept for as long as their process keeps its α."""
+
+
+def require_density(model: NeutralModel) -> None:
+    """Refuse a model whose law has atoms on the boundary."""
+    if (least := model.least_alpha) < LEAST_ALPHA:
+        why = f"it is out of range below {LEAST_ALPHA:g}" if least else "its coordinate can be exactly 0"
+        raise ValueError(
+            f"there is no density when letter {model.alpha.argmin()} has alpha = psi * pi = {least:g}: {why}"
+        )
 
 
 def evidence(
@@ -148,3 +160,19 @@ def from_points(place: Place, psi: float, alpha: Floats, x: Array, x0: Array, ta
             place.run(interior_density, lanes, (first, *args), cost * share, GRADIENT=gradient)
     faded = place.take(np.exp(-psi / 2 * (tau - capped)))
     return slopes * x0 * faded[..., None] if gradient else values * faded
+
+
+def log_density(
+    model: NeutralModel, place: Place, x: Array, starts: Array, tau: Array, logs: bool, gradient: bool
+) -> Array:
+    """The log transition density, or its gradient in x, from letters or points. `x` has the whole leading shape."""
+    psi, alpha, given, x = model.psi, model.alpha, x, widen(place, x)
+    if model.least_alpha < 1 and not (finite := (x > (-np.inf if logs else 0)) | place.take(alpha >= 1)).all():
+        rule = "be above 0 where alpha < 1, or the density is infinite (use log=True and log_input=True)"
+        raise inputs.refuse("x", rule, given, finite)
+    linear = place.xp.exp(x) if logs else x
+    if starts.dtype.kind == "i":
+        ratio = from_letters(place, psi, alpha, linear, starts, tau, gradient)
+    else:
+        ratio = from_points(place, psi, alpha, linear, starts, tau, gradient)
+    return ratio + (stationary_score(place, alpha, linear) if gradient else log_stationary(place, alpha, x, logs))

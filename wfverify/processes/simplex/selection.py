@@ -14,7 +14,7 @@ from wfverify.kernels import selection as kernels
 from wfverify.kernels.lineage_weights import LONGEST_TIME
 from wfverify.kernels.primitives import Array
 from wfverify.processes.shared import inputs
-from wfverify.processes.shared.simplex_draws import SimplexDraws, euler_passes
+from wfverify.processes.simplex.neutral import NeutralModel, euler_passes
 from wfverify.tables.lineage_draws import LineageTables, lineage_tables
 from wfverify.tables.lineage_law import Floats
 from wfverify.tables.lineage_weights import weight_table
@@ -87,9 +87,9 @@ def _fewest_lineages(gap: Floats) -> Floats:
 
 @dataclass(frozen=True, eq=False)
 class Selected:
-    """The diffusion of one epoch, whose relative size multiplies the selection. `diffusion` is already scaled."""
+    """The diffusion of one epoch, whose relative size multiplies the selection. `model` is already scaled."""
 
-    diffusion: SimplexDraws
+    model: NeutralModel
     selection: Selection
     size: float = 1.0
 
@@ -108,10 +108,10 @@ class Selected:
         Each is linear or quadratic in x, and so a mean of the terms here.
         """
         values = self.values
-        inflow = values @ self.diffusion.alpha
+        inflow = values @ self.model.alpha
         if values.ndim == 2:
             inflow = np.add.outer(inflow, inflow) / 2
-        terms = mutation = inflow - self.diffusion.psi * values
+        terms = mutation = inflow - self.model.psi * values
         if values.ndim == 2:
             terms = mutation + np.add.outer(values.diagonal(), values.diagonal()) / 2 - values
         return float(mutation.max()), float(terms.min()), float(terms.max())
@@ -138,13 +138,13 @@ class Selected:
         Over a gap g, the lean adds at most (variance of s + α·s + ψR²/(ψ + M))/(ψ + M − R). Diploids add
         (y − x)ᵀS(y − x)/2, where no set of letters moves by more than its drift and √(g (46 + C log 2)/2).
         """
-        psi, width = self.diffusion.psi, self.gradient_range
+        psi, width = self.model.psi, self.gradient_range
         lineages = _fewest_lineages(steps)
         most = width**2 / 4 + max(self._term_bounds[0], 0) + psi * width**2 / lineages
         rates = most / (lineages - width) / steps
         if self.selection.values.ndim == 1:
             return rates
-        speed = math.sqrt(23 + self.diffusion.letters * math.log(2) / 2) + (psi / 2 + width / 4) * np.sqrt(steps)
+        speed = math.sqrt(23 + self.model.letters * math.log(2) / 2) + (psi / 2 + width / 4) * np.sqrt(steps)
         return rates + self.size * self.selection.convexity / 2 * speed**2
 
     @cached_property
@@ -160,7 +160,7 @@ class Selected:
     @property
     def _longest_run(self) -> float:
         """The time after which a point needs no more work, since without mutation it is fixed."""
-        if self.diffusion.psi > 0:
+        if self.model.psi > 0:
             return LONGEST_TIME
         # Dominance can hold off fixation, but by no more than the range of the weight e^{2A}.
         diploid = self.selection.values.ndim == 2
@@ -178,22 +178,22 @@ class Selected:
 
         A long time is covered in several passes, between which Ctrl-C is heard.
         """
-        diffusion, shape = self.diffusion, state.shape[:-1]
-        field = (place.resident(diffusion.alpha), place.take(self.values.ravel()))
+        model, shape = self.model, state.shape[:-1]
+        field = (place.resident(model.alpha), place.take(self.values.ravel()))
         outputs = (place.xp.empty(kernels.WORK_ROWS * state.size), state.reshape(-1))
         count, cost = math.prod(shape), 100 + self.selection.draw_cost
         args: tuple[Any, ...]
         if steps is not None:
             for taken in euler_passes(steps, cost // 4):
                 times = flatten(place, duration * (taken / steps), shape)
-                args = (inputs.seed_key(rng), diffusion.psi, *field, *times, taken, *outputs)
+                args = (inputs.seed_key(rng), model.psi, *field, *times, taken, *outputs)
                 place.run(kernels.selected_euler_points, count, args, cost // 4 * taken)
             return
-        neutral = (diffusion._mode(), diffusion.psi, place.resident(diffusion._shapes[state.dtype]))
+        neutral = (model.mode(), model.psi, place.resident(model.shapes[state.dtype]))
         tilted_step, weight_rate, _ = self.tilted
         bounds = (self.phi_range[0], self.kill_rate, weight_rate, self.plain_step, tilted_step)
         # The usual sampler's tables halve the time of a draw, but must be built for each ψ.
-        usual = lineage_tables(diffusion.psi) if self.size == 1 else NO_TABLES
+        usual = lineage_tables(model.psi) if self.size == 1 else NO_TABLES
         tables = (usual.switch_time, *map(place.resident, (usual.alias, usual.quantile, weight_table())))
         longest = min(float(duration.max()), self._longest_run)
         passes = math.ceil(self.draws(longest) / max(LONGEST_ITEM / cost, FEWEST_DRAWS_A_PASS))

@@ -11,7 +11,8 @@ from scipy import optimize, special
 from wfverify.backends import draws
 from wfverify.backends.place import HOST
 from wfverify.processes.shared import inputs
-from wfverify.processes.shared.simplex_draws import SimplexDraws
+from wfverify.processes.simplex import neutral
+from wfverify.processes.simplex.neutral import NeutralModel
 from wfverify.tables.lineage_law import Floats
 
 MOST_CELLS = 1 << 19  # In one batch of proposals.
@@ -22,22 +23,22 @@ TANGENT_ITERATIONS = 200
 class Stationary:
     """The stationary law of a diffusion with ψ > 0, under the selection σ or S."""
 
-    def __init__(self, diffusion: SimplexDraws, selection: Floats) -> None:
+    def __init__(self, model: NeutralModel, selection: Floats) -> None:
         # A letter that mutation never makes is lost in the end, so the law lives on the face of the others.
-        self.diffusion, self.present = diffusion, diffusion.alpha > 0
-        self.alpha = diffusion.alpha[self.present]
+        self.model, self.present = model, model.alpha > 0
+        self.alpha = model.alpha[self.present]
         self.selection = selection[np.ix_(*[self.present] * selection.ndim)]
         slopes = 2 * self.selection if selection.ndim == 1 else self._linear_bound()
         self.top = slopes.max()
         self.penalties, self.offset = self._proposal(slopes)
-        self.batch = max(MOST_CELLS // diffusion.letters, 1)
+        self.batch = max(MOST_CELLS // model.letters, 1)
         # A fixed seed, so that whether a call is refused never depends on its generator.
         self.acceptance = max(np.exp(self._propose(PILOT_DRAWS, np.random.default_rng(0))[1]).mean(), 1e-300)
 
     def _proposal(self, slopes: Floats) -> tuple[Floats, float]:
         """λ and b, for the bound 2A ≤ slopes·x."""
         penalties = slopes.max() - slopes
-        lowest, highest = np.log(self.alpha[slopes.argmax()]) - 1, np.log(self.diffusion.psi) + 1
+        lowest, highest = np.log(self.alpha[slopes.argmax()]) - 1, np.log(self.model.psi) + 1
         root = optimize.brentq(lambda log_b: (self.alpha / (np.exp(log_b) + penalties)).sum() - 1, lowest, highest)
         return penalties, float(np.exp(root))
 
@@ -61,9 +62,9 @@ class Stationary:
 
     def _propose(self, count: int, rng: np.random.Generator) -> tuple[Floats, Floats]:
         """The logarithms of proposed points, and of the probabilities of accepting them."""
-        psi, offset = self.diffusion.psi, self.offset
-        no_lineages = np.zeros((min(count, self.batch), self.diffusion.letters), np.int64)
-        logs = self.diffusion._dirichlet(HOST, no_lineages, rng, np.dtype(np.float64), log=True)[:, self.present]
+        psi, offset = self.model.psi, self.offset
+        no_lineages = np.zeros((min(count, self.batch), self.model.letters), np.int64)
+        logs = neutral.dirichlet(self.model, HOST, no_lineages, rng, np.dtype(np.float64), log=True)[:, self.present]
         logs = special.log_softmax(logs - np.log(offset + self.penalties), axis=-1)
         x = np.exp(logs)
         twice_potential = 2 * x @ self.selection if self.selection.ndim == 1 else (x @ self.selection * x).sum(axis=-1)
@@ -71,7 +72,7 @@ class Stationary:
 
     def draw_logs(self, count: int, rng: np.random.Generator) -> Floats:
         """The logarithms of `count` independent points, on the host."""
-        out, done = np.full((count, self.diffusion.letters), -np.inf), 0
+        out, done = np.full((count, self.model.letters), -np.inf), 0
         while done < count:
             logs, log_acceptance = self._propose(int((count - done + 8) / self.acceptance), rng)
             uniforms = draws.uniform(HOST, inputs.seed_key(rng), log_acceptance.shape)

@@ -14,9 +14,10 @@ from wfverify.kernels.lineage_weights import LEAST_TIME
 from wfverify.kernels.lineages import SHORTEST_TIME
 from wfverify.kernels.primitives import Array
 from wfverify.processes.shared import inputs
-from wfverify.processes.shared.selection import MOST_WORK, STRONGEST, Selected, Selection, read_selection
-from wfverify.processes.shared.simplex_draws import Method, SimplexDraws, euler_steps
-from wfverify.processes.shared.stationary import Stationary
+from wfverify.processes.simplex import neutral
+from wfverify.processes.simplex.neutral import Method, NeutralModel, euler_steps
+from wfverify.processes.simplex.selection import MOST_WORK, STRONGEST, Selected, Selection, read_selection
+from wfverify.processes.simplex.stationary import Stationary
 from wfverify.tables.lineage_law import Floats
 
 MOST_EPOCHS = 10_000
@@ -53,26 +54,26 @@ class History:
     """A diffusion's epochs, checked, and ready to draw through at the times along the last axis of `taus`."""
 
     def __init__(
-        self, diffusion: SimplexDraws, selection: Any, epochs: Any, taus: Floats, method: Method, steps: int | None
+        self, model: NeutralModel, selection: Any, epochs: Any, taus: Floats, method: Method, steps: int | None
     ) -> None:
         last = float(taus.max(initial=0))
-        self.diffusion, self.method, self.steps = diffusion, method, euler_steps(method, steps, last)
-        values = read_selection(selection, diffusion.letters)
+        self.model, self.method, self.steps = model, method, euler_steps(method, steps, last)
+        values = read_selection(selection, model.letters)
         self.selection = None if values is None else Selection(values)
         if method == "griffiths" and self.selection is not None:
             raise ValueError('method="griffiths" has no selection: use "exact" or "sde"')
         self.epochs = self._scaled(read_epochs(epochs), last)
         self.taus, self.infinite, self.stationary = taus, np.isinf(taus), None
         if method == "exact" and self.selection is not None:
-            if last == np.inf and diffusion.psi > 0:
+            if last == np.inf and model.psi > 0:
                 # An infinite time forgets the path, so the path stops at the last finite one.
-                self.stationary = Stationary(self.epochs[-1].process.diffusion, self.epochs[-1].process.values)
+                self.stationary = Stationary(self.epochs[-1].process.model, self.epochs[-1].process.values)
                 self.taus = np.maximum.accumulate(np.where(self.infinite, 0, taus), axis=-1)
             self._check_work(MOST_WORK / self.selection.draw_cost)
 
     def _scaled(self, epochs: Floats, last: float) -> list[Epoch]:
         """The epochs that start before the time `last`. The final one never stops."""
-        usual, selection = self.diffusion, self.selection or Selection(np.zeros(self.diffusion.letters))
+        usual, selection = self.model, self.selection or Selection(np.zeros(self.model.letters))
         starts, sizes = epochs[: max(int(np.searchsorted(epochs[:, 0], last)), 1)].T.tolist()
         processes = {1.0: Selected(usual, selection)}
         for start, size in zip(starts, sizes, strict=True):
@@ -82,7 +83,7 @@ class History:
                     f"{inputs.LARGEST_RATE:g}, and selection within ±{STRONGEST:g}"
                 )
             if size not in processes:
-                processes[size] = Selected(SimplexDraws(size * usual.psi, usual.pi), selection, size)
+                processes[size] = Selected(NeutralModel(size * usual.psi, usual.pi), selection, size)
         spans = zip(starts, [*starts[1:], np.inf], sizes, strict=True)
         return [Epoch(start, stop, processes[size]) for start, stop, size in spans]
 
@@ -98,7 +99,7 @@ class History:
             if epoch.start < last:
                 needed += epoch.process.draws((min(epoch.stop, last) - epoch.start) / epoch.process.size)
             if needed > most:
-                other = ", or for infinity, which gives the stationary law" if self.diffusion.psi > 0 else ""
+                other = ", or for infinity, which gives the stationary law" if self.model.psi > 0 else ""
                 raise ValueError(
                     f"selection this strong, up to the time {min(epoch.stop, last):g}, could take {needed:.1g} neutral "
                     f"draws a point, and the limit is {most:.2g}: ask for an earlier time{other}"
@@ -112,7 +113,7 @@ class History:
         Each row of times has a cursor, and moves to its next time or to the epoch's end, whichever is first. So the
         work grows as times plus epochs, even where the rows' times differ.
         """
-        xp, letters, times = place.xp, self.diffusion.letters, self.taus.shape[-1]
+        xp, letters, times = place.xp, self.model.letters, self.taus.shape[-1]
         out = xp.empty((*shape, times, letters), dtype)
         if out.size == 0:
             return out
@@ -148,11 +149,11 @@ class History:
     def _move(
         self, place: Place, x: Array, duration: Floats, process: Selected, rng: np.random.Generator, log: bool
     ) -> Array:
-        diffusion, xp = process.diffusion, place.xp
+        model, xp = process.model, place.xp
         # The usual sampler is quicker, but has a shortest time, and builds tables for each ψ.
         usual = process.size == 1 and ((duration == 0) | (duration >= SHORTEST_TIME)).all()
         if self.selection is None and (usual or self.method != "exact"):
-            return diffusion._draw(place, x, duration, x.shape[:-1], self.method, self.steps, rng, np.float64, log)
+            return neutral.forward(model, place, x, duration, x.shape[:-1], rng, float, self.method, self.steps, log)
         x = x / x.sum(axis=-1, keepdims=True)
         process.advance(place, x, duration, self.steps, rng)
         if not log:
@@ -161,7 +162,7 @@ class History:
             if self.method == "sde":
                 return xp.log(x)
             # So near 0 a coordinate's density is a multiple of x^(α − 1), which gives back what underflow lost.
-            tails = xp.log(draws.uniform(place, inputs.seed_key(rng), x.shape)) / place.resident(diffusion.alpha)
+            tails = xp.log(draws.uniform(place, inputs.seed_key(rng), x.shape)) / place.resident(model.alpha)
             return xp.where(x < UNDERFLOW, np.log(UNDERFLOW) + tails, xp.log(x))
 
 

@@ -5,58 +5,56 @@ coordinate is Beta(α_b + m, ψ - α_b), or a beta-binomial count. So the KL is 
 """
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.polynomial import Chebyshev
 from scipy.special import betaln, expit, log_expit, logsumexp
 
 from wfverify.processes.protocol import PRIOR_GAP
+from wfverify.processes.simplex.neutral import NeutralModel
 from wfverify.tables.evidence import log_rising_ratio
-
-if TYPE_CHECKING:
-    from wfverify.processes.shared.simplex import SimplexDiffusion
+from wfverify.tables.lineage_ranges import log_pmf_in_bulk
 
 Grid = tuple[np.ndarray, Callable[[np.ndarray], np.ndarray]]
 """Log masses of the stationary law on some nodes, and the function from lineage counts m, shape (k, 1), to the log
 ratio of the law given m to that stationary law at each node."""
 
 
-def check_forgets(diffusion: "SimplexDiffusion") -> None:
-    if diffusion.psi == 0:
+def check_forgets(model: NeutralModel) -> None:
+    if model.psi == 0:
         raise ValueError("this process never forgets its start: with psi = 0 a letter that is lost never returns")
-    if diffusion.alpha.min() == 0:
-        letter = diffusion.alpha.argmin()
+    if model.alpha.min() == 0:
+        letter = model.alpha.argmin()
         raise ValueError(
             f"this process never forgets its start: pi[{letter}] is 0, so only a start can give that letter"
         )
 
 
-def rarity(diffusion: "SimplexDiffusion") -> float:
-    """A letter with a small α is in doubt only as it appears or dies out: a share α of the time, at a loss 1/α."""
-    return max(1 / float(diffusion.alpha.min()), 1.0)
+def rarity(model: NeutralModel) -> float:
+    """A letter with a small α is uncertain only as it appears or dies out: a share α of the time, at a loss 1/α."""
+    return max(1 / float(model.alpha.min()), 1.0)
 
 
-def time_range(diffusion: "SimplexDiffusion") -> tuple[float, float]:
-    check_forgets(diffusion)
-    psi = diffusion.psi
+def time_range(model: NeutralModel) -> tuple[float, float]:
+    check_forgets(model)
+    psi = model.psi
     # So many lineages add more to the start letter's Dirichlet parameter than chance ever could.
-    lineages = 40 + 12 * np.sqrt(diffusion.alpha.max())
+    lineages = 40 + 12 * np.sqrt(model.alpha.max())
     # The slowest mode leaves a chi-square of (ψ + 1)(1/π_b - 1) exp(-ψτ), which is twice the KL.
-    tau_max = np.log((psi + 1) / (diffusion.pi.min() * PRIOR_GAP)) / psi
+    tau_max = np.log((psi + 1) / (model.pi.min() * PRIOR_GAP)) / psi
     return float(2 / psi * np.log1p(psi / lineages)), float(tau_max)
 
 
-def prior_kl(diffusion: "SimplexDiffusion", tau: float, grid: Callable[[float, float, np.ndarray], Grid]) -> np.ndarray:
+def prior_kl(model: NeutralModel, tau: float, grid: Callable[[float, float, np.ndarray], Grid]) -> np.ndarray:
     """For each letter, the stationary mean of G log G, where G is the likelihood ratio."""
-    psi = diffusion.psi
+    psi = model.psi
     half = (psi - 1) * tau / 2
     centre = 2 / tau * (half / np.expm1(min(half, 700)) if half else 1)
-    reach = 30 + 12 * np.sqrt(centre)
-    counts = np.arange(max(int(centre - reach), 0), int(centre + reach), dtype=float)
-    log_chances = np.asarray(diffusion.lineage_logpmf(counts, tau))
-    likely = log_chances > -60
-    counts, log_chances = counts[likely, None], log_chances[likely, None]
+    half_width = 30 + 12 * np.sqrt(centre)
+    counts = np.arange(max(int(centre - half_width), 0), int(centre + half_width), dtype=float)
+    log_probabilities = log_pmf_in_bulk(counts, np.full(len(counts), tau), psi)
+    likely = log_probabilities > -60
+    counts, log_probabilities = counts[likely, None], log_probabilities[likely, None]
 
     def divergence(logit: float) -> float:
         """For the letter whose frequency in π has this logit."""
@@ -64,13 +62,13 @@ def prior_kl(diffusion: "SimplexDiffusion", tau: float, grid: Callable[[float, f
         logs = np.full(len(log_masses), -np.inf)
         for first in range(0, len(counts), 256):
             part = slice(first, first + 256)
-            logs = np.logaddexp(logs, logsumexp(log_chances[part] + log_ratio(counts[part]), axis=0))
+            logs = np.logaddexp(logs, logsumexp(log_probabilities[part] + log_ratio(counts[part]), axis=0))
         log_masses = log_masses - logsumexp(log_masses + logs)  # The mean of G is 1, whatever log Γ(ψ) lost.
         masses = np.exp(log_masses + logs)
         # Near the prior, 1 - G is added. Its mean is 0, and it cancels the first order of the rounding in G.
         return np.sum(masses * logs + (np.exp(log_masses) - masses if counts[0, 0] == 0 else 0))
 
-    alpha = diffusion.alpha
+    alpha = model.alpha
     rest = psi - alpha
     rest[alpha.argmax()] = np.delete(alpha, alpha.argmax()).sum()
     logits, which = np.unique(np.log(alpha / rest), return_inverse=True)

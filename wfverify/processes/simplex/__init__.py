@@ -1,0 +1,1 @@
+"""The functions behind `WrightFisher` and `Moran`. They take arguments that the public calls have validated."""
