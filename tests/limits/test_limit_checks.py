@@ -4,6 +4,7 @@ import re
 
 import pytest
 
+from wfverify.checks.case import ProcessCase as Name
 from wfverify.checks.context import Context
 from wfverify.checks.limits.agreement import elbo_at_text_size, elbo_by_quadrature, elbo_of_sequences
 from wfverify.checks.limits.convergence import gaussian_limit, one_copy_is_discrete, simplex_limit
@@ -12,7 +13,6 @@ from wfverify.checks.limits.embeddings import blosum_embedding, embedding_round_
 from wfverify.checks.limits.lookalikes import argmax_differs, stick_breaking_differs
 from wfverify.checks.limits.reverse import long_reverse_step, reverse_steps
 from wfverify.checks.limits.small_times import evidence_is_needed, stopping_early
-from wfverify.checks.parameters import ProcessName as Name
 
 PI = [0.5, 0.3, 0.2]
 SHORT = {"tau_min": 0.3, "tau_max": 0.8}

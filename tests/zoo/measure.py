@@ -46,7 +46,7 @@ def planted(bug, process):
         for line in lines:
             own = line.arguments
             alike = own.get("methods") == [bug.method] and (own["arrays"] or "numpy") == bug.arrays
-            if alike and family(own["process"].build()) == family(process):
+            if alike and family(own["process"].process()) == family(process):
                 outcome = checks.load(line.check)(Context(line.name, 0, FALSE_ALARM / len(lines)), **own)
                 if outcome.status == "fail" and " raised " not in outcome.summary:
                     return line.name

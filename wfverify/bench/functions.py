@@ -12,8 +12,8 @@ from wfverify import get_threads
 from wfverify.bench.case import TimedCase, yardstick
 from wfverify.bench.samplers import Function
 from wfverify.bench.work import Batch
+from wfverify.checks.case import wright_fisher
 from wfverify.checks.context import Device, on_device
-from wfverify.checks.sources import process
 from wfverify.subjects.functions import FunctionFault, call
 from wfverify.truth.laws import Diffusion
 
@@ -25,7 +25,7 @@ def function_cases(
     draw: Callable[..., Any], law: Diffusion, size: int | None, tolerance: float, device: Device, name: str = "yours"
 ) -> list[TimedCase]:
     """With no `size`, a slow function gets smaller calls than ours, and speeds are compared a point."""
-    wf = process(law.psi, law.pi)
+    wf = wright_fisher(law.psi, law.pi)
 
     def exact(x0: np.ndarray, tau: float, size: int, seed: int) -> Any:
         return wf.sample(on_device(x0, device), tau, size, rng=seed)

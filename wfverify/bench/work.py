@@ -12,7 +12,7 @@ import numpy as np
 from wfverify import WrightFisher
 from wfverify.bench.stage import Call, TimingStage
 from wfverify.bench.timings import Accuracy
-from wfverify.checks.sources import process
+from wfverify.checks.case import wright_fisher
 
 TIME_RANGE = (1e-3, 10.0)
 _TIMES_MADE_AHEAD = 2**18
@@ -38,7 +38,7 @@ class Batch:
 
     @property
     def process(self) -> WrightFisher:
-        return process(self.psi, self.pi)
+        return wright_fisher(self.psi, self.pi)
 
     @property
     def x0(self) -> np.ndarray:

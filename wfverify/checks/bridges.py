@@ -9,6 +9,7 @@ from pydantic import Field
 
 from wfverify import Moran, generate
 from wfverify.backends.place import locate
+from wfverify.checks.case import wright_fisher
 from wfverify.checks.context import Chunk, Context, Summary, spread, to_host
 from wfverify.checks.draws import _plain
 from wfverify.checks.parameters import (
@@ -22,7 +23,7 @@ from wfverify.checks.parameters import (
     Psi,
     Steps,
 )
-from wfverify.checks.sources import Sampler, process
+from wfverify.checks.sources import Sampler
 from wfverify.checks.statistics.marginals import judge_events
 from wfverify.checks.statistics.measure import measure
 from wfverify.results import CDF_GAP, Outcome, Probe
@@ -39,7 +40,7 @@ class _BridgeDraws(Sampler):
     def draw(self, chunk: Chunk, rng: np.random.Generator) -> Any:
         ends = chunk.take(np.array(self.x0)), chunk.take(np.array(self.x1))
         options: dict[str, Any] = {"rng": rng, "dtype": self.dtype, "log": self.log}
-        return process(self.psi, self.pi).bridge(*ends, self.tau, self.after, chunk.size, **options)
+        return wright_fisher(self.psi, self.pi).bridge(*ends, self.tau, self.after, chunk.size, **options)
 
 
 @spread
@@ -68,7 +69,7 @@ def bridge_law(
 
 
 def _count_wins(psi: float, pi: list[float], x0: list[float], times: np.ndarray, varied: bool, chunk: Chunk) -> Summary:
-    wf, rng = process(psi, pi), np.random.default_rng(chunk.seed)
+    wf, rng = wright_fisher(psi, pi), np.random.default_rng(chunk.seed)
     times = times * (10 ** rng.uniform(0, 2, (chunk.size, 2)) if varied else 1)
     start = chunk.take(np.array(x0))
     path = wf.path(start, times.cumsum(axis=-1), chunk.size, rng=rng)
@@ -159,7 +160,7 @@ def generated_letters(
 
     The process is Moran's if `copies` is given, else the simplex's.
     """
-    built = process(psi, pi) if copies is None else Moran(psi, pi, copies)
+    built = wright_fisher(psi, pi) if copies is None else Moran(psi, pi, copies)
     logits, true = context.take(np.log(chances)), np.array(chances)
 
     def predictor(features: Any) -> Any:

@@ -11,9 +11,10 @@ from scipy.special import gammaln, logsumexp
 from wfverify import reference
 from wfverify.backends.place import locate
 from wfverify.checks.accuracy import judge_errors, scaled_error
+from wfverify.checks.case import wright_fisher
 from wfverify.checks.context import Chunk, Context, Summary, spread, to_host
 from wfverify.checks.parameters import Draws, FiniteTime, InnerPoint, Point, Positive, PositivePsi, Several
-from wfverify.checks.sources import Sampler, process
+from wfverify.checks.sources import Sampler
 from wfverify.checks.statistics.marginals import judge_events
 from wfverify.results import Outcome
 from wfverify.subjects.arrays import exact_points
@@ -28,7 +29,7 @@ CELLS, CELL_REACH = 12, 3.0
 def _call(
     context: Context, psi: float, pi: list[float], name: str, x: np.ndarray, *more: object, **options: bool
 ) -> np.ndarray:
-    return to_host(getattr(process(psi, pi), name)(context.take(x), *more, **options))
+    return to_host(getattr(wright_fisher(psi, pi), name)(context.take(x), *more, **options))
 
 
 def _log_dirichlet(log_x: np.ndarray, alpha: np.ndarray) -> np.ndarray:
@@ -201,7 +202,7 @@ def draws_follow_density(
     def chances(order: int) -> np.ndarray:
         nodes, weights = (grid([half * part] * axes) for part in np.polynomial.legendre.leggauss(order))
         log_x, log_volume = sticks.points(centres[:, None] + nodes)
-        inner = np.exp(log_volume + process(psi, pi).logpdf(log_x, x0, tau, log_input=True)) @ weights.prod(1)
+        inner = np.exp(log_volume + wright_fisher(psi, pi).logpdf(log_x, x0, tau, log_input=True)) @ weights.prod(1)
         return np.append(inner, 1 - inner.sum())
 
     counts = context.total(partial(_count_cells, Sampler(psi, pi, x0, tau), sticks), draws, width=len(pi))["cells"]

@@ -7,6 +7,7 @@ import numpy as np
 from scipy.stats import binom
 
 from wfverify.checks.accuracy import judge_errors, scaled_error
+from wfverify.checks.case import wright_fisher
 from wfverify.checks.context import Chunk, Context, Summary, to_host
 from wfverify.checks.draws import Method
 from wfverify.checks.parameters import (
@@ -21,7 +22,7 @@ from wfverify.checks.parameters import (
     Steps,
     Time,
 )
-from wfverify.checks.sources import Sampler, process
+from wfverify.checks.sources import Sampler
 from wfverify.results import Outcome
 
 # Rounding may flip an acceptance test or a lineage count, and so change one point. It does so about as often as
@@ -74,7 +75,7 @@ def same_values(
 ) -> Outcome:
     """The evidence and μ are the same on the GPU as on the CPU, up to rounding."""
     _require_gpu(context)
-    wf, tau = process(psi, pi), np.array(taus)[:, None]
+    wf, tau = wright_fisher(psi, pi), np.array(taus)[:, None]
     x = np.random.default_rng(0).dirichlet(np.full(len(pi), 0.3), (len(taus), 256))
     errors: dict[str, float] = {}
     for name in ("log_evidence", "mean_lineages"):

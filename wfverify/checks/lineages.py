@@ -7,17 +7,17 @@ from scipy.special import logsumexp
 
 from wfverify import reference
 from wfverify.checks.accuracy import DIGITS, judge_errors, scaled_error
+from wfverify.checks.case import wright_fisher
 from wfverify.checks.context import Context, to_host
 from wfverify.checks.judge import judge
 from wfverify.checks.measurements import Values
 from wfverify.checks.parameters import FiniteTime, Positive, Psi, Several
-from wfverify.checks.sources import process
 from wfverify.results import Curve, Figure, Outcome, Plot, Probe, Status
 from wfverify.truth.lineages import griffiths_moments
 
 
 def _logpmf(context: Context, psi: float, m: np.ndarray, tau: float) -> np.ndarray:
-    return to_host(process(psi, (0.5, 0.5)).lineage_logpmf(context.take(m), tau))
+    return to_host(wright_fisher(psi, (0.5, 0.5)).lineage_logpmf(context.take(m), tau))
 
 
 def lineage_values(

@@ -1,14 +1,11 @@
 """Types for the parameters of checks. A suite's values are validated against them before anything runs."""
 
 import math
-from typing import Annotated, Any, Literal, Self, TypeVar
+from typing import Annotated, Any, Literal, TypeVar
 
-import numpy as np
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field
 
-from wfverify import Discrete, Gaussian, Moran, MutationOnly, WrightFisher, rates
 from wfverify.kernels.lineages import SHORTEST_TIME
-from wfverify.processes.protocol import Process
 from wfverify.processes.shared.inputs import LARGEST_RATE, MOST_LETTERS, SUM_TOLERANCE
 from wfverify.subjects.arrays import Arrays as Arrays
 
@@ -66,53 +63,3 @@ FiniteTime = Annotated[Time, Field(le=1e6)]
 
 T = TypeVar("T")
 Several = Annotated[list[T], Field(min_length=1, max_length=1000)]
-
-
-class ProcessName(BaseModel):
-    """How a suite spells a process. `rates`, `letters` and `pi` make the rate matrix.
-
-    A Gaussian is that matrix's limit, unless it is given an `embedding`, or `dimensions` for a random one.
-    """
-
-    model_config = ConfigDict(extra="forbid")
-
-    kind: Literal["discrete", "mutation", "moran", "gaussian", "simplex"]
-    rates: Literal["uniform", "absorbing", "blosum62"] | list[list[float]] = "uniform"
-    letters: int = Field(4, ge=2, le=2**18)
-    pi: Point | None = None
-    psi: Psi = 4.0
-    copies: int = 1
-    embedding: list[list[float]] | None = None
-    dimensions: int | None = Field(None, ge=1, le=4096)
-
-    @model_validator(mode="after")
-    def _builds(self) -> Self:
-        self.build()
-        return self
-
-    def rate_matrix(self) -> Any:
-        match self.rates:
-            case "uniform":
-                return rates.towards(self._frequencies())
-            case "absorbing":
-                return rates.absorbing(self.letters)
-            case "blosum62":
-                return rates.blosum62()
-        return np.array(self.rates)
-
-    def build(self) -> Process:
-        match self.kind:
-            case "discrete":
-                return Discrete(self.rate_matrix())
-            case "mutation":
-                return MutationOnly(self.rate_matrix(), self.copies)
-            case "moran":
-                return Moran(self.psi, self._frequencies(), self.copies)
-            case "simplex":
-                return WrightFisher(self.psi, self._frequencies())
-        if self.dimensions:
-            return Gaussian(np.random.default_rng(0).standard_normal((self.letters, self.dimensions)))
-        return Gaussian.limit_of(self.rate_matrix()) if self.embedding is None else Gaussian(self.embedding)
-
-    def _frequencies(self) -> list[float]:
-        return self.pi or [1 / self.letters] * self.letters

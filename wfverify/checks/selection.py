@@ -7,6 +7,7 @@ from typing import Annotated, Any
 import numpy as np
 from pydantic import Field
 
+from wfverify.checks.case import wright_fisher
 from wfverify.checks.context import Chunk, Context, Summary, spread, to_host
 from wfverify.checks.draws import _plain
 from wfverify.checks.parameters import (
@@ -20,16 +21,13 @@ from wfverify.checks.parameters import (
     Psi,
     Steps,
 )
-from wfverify.checks.sources import Sampler, process
+from wfverify.checks.sources import Sampler
 from wfverify.checks.statistics.marginals import judge_events
 from wfverify.checks.statistics.measure import measure
 from wfverify.checks.verdict import judge_law
-from wfverify.processes.simplex.history import read_epochs
 from wfverify.processes.simplex.neutral import Method
-from wfverify.processes.simplex.selection import read_selection
 from wfverify.results import Outcome
 from wfverify.truth.bridges import kimura_chance, wright_law
-from wfverify.truth.selected import SelectedDiffusion
 
 Selection = list[float] | list[list[float]]
 Pair = Annotated[Point, Field(max_length=2)]
@@ -37,13 +35,11 @@ Pair = Annotated[Point, Field(max_length=2)]
 
 @dataclass(frozen=True)
 class _SelectedDraws(Sampler):
-    selection: Selection | None = None
-    epochs: list[list[float]] | None = None
     stops: int = 0
     """Draw the end of a path, which is also seen this many times on its way."""
 
     def draw(self, chunk: Chunk, rng: np.random.Generator) -> Any:
-        wf, start = process(self.psi, self.pi), chunk.take(np.array(self.x0))
+        wf, start = wright_fisher(self.psi, self.pi), chunk.take(np.array(self.x0))
         names = ("selection", "epochs", "method", "steps", "dtype", "log")
         options = {name: getattr(self, name) for name in names}
         if not self.stops:
@@ -70,15 +66,10 @@ def selected_law(
     tolerance: Fraction = 0.0,
 ) -> Outcome:
     """Draws under selection and changing size have the law that the backward equation gives."""
-    read_selection(selection, len(pi))
-    read_epochs(epochs)
-    genotypes = None
-    if selection is not None:
-        given = np.array(selection)
-        genotypes = tuple(map(tuple, given if given.ndim == 2 else np.add.outer(given, given)))
-    law = SelectedDiffusion(psi, pi, x0, tau, genotypes, tuple((start, size) for start, size in epochs or ()))
-    source = _SelectedDraws(psi, pi, x0, tau, method, steps, dtype, log, False, selection, epochs, stops)
-    return _plain(judge_law(context, law, source, draws, source.precision, tolerance).outcome)
+    source = _SelectedDraws(
+        psi, pi, x0, tau, method, steps, dtype, log, stops=stops, selection=selection, epochs=epochs
+    )
+    return _plain(judge_law(context, source.truth(), source, draws, source.precision, tolerance).outcome)
 
 
 @spread
@@ -93,7 +84,6 @@ def wright_stationary(
     draws: Draws = 20_000,
 ) -> Outcome:
     """Under selection and mutation, draws settle to Wright's stationary law. `tau` must be long enough for that."""
-    read_selection(selection, 2)
     source = _SelectedDraws(psi, pi, x0, tau, selection=selection)
     measurement = measure(context, source, wright_law(psi, pi, np.array(selection)), draws, source.precision)
     return _plain(measurement.outcome(context.false_alarm))
@@ -108,7 +98,6 @@ def kimura_fixation(
     context: Context, *, x0: Pair, selection: Selection, tau: FiniteTime = 60.0, draws: Draws = 20_000
 ) -> Outcome:
     """Without mutation, a selected letter takes over with Kimura's probability. By `tau` it must have, or be lost."""
-    read_selection(selection, 2)
     source = _SelectedDraws(0.0, x0, x0, tau, selection=selection)
     lost = context.total(partial(_count_fates, source), draws, width=2)["lost"]
     fixed = kimura_chance(x0[0], np.array(selection))

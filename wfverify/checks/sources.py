@@ -2,13 +2,12 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
-from wfverify import WrightFisher
 from wfverify.backends.place import locate
+from wfverify.checks.case import Case, wright_fisher
 from wfverify.checks.context import Chunk
 from wfverify.subjects.rounding import Precision
 
@@ -16,23 +15,10 @@ Source = Callable[[Chunk], Any]
 ROW_LENGTH = 500
 
 
-@lru_cache(maxsize=16)
-def _process(psi: float, pi: tuple[float, ...]) -> WrightFisher:
-    return WrightFisher(psi, pi)
-
-
-def process(psi: float, pi: Sequence[float]) -> WrightFisher:
-    return _process(psi, tuple(pi))
-
-
 @dataclass(frozen=True)
-class Sampler:
-    """Our sampler through its public calls: `noise` from a vertex, and `sample` from any other start."""
+class Sampler(Case):
+    """Our draws of a case, through the public calls: `noise` from a vertex, and `sample` from any other start."""
 
-    psi: float
-    pi: Sequence[float]
-    x0: Sequence[float]
-    tau: float
     method: str = "exact"
     steps: int | None = None
     dtype: str = "float64"
@@ -55,9 +41,12 @@ class Sampler:
         return np.random.default_rng(chunk.seed)
 
     def draw(self, chunk: Chunk, rng: np.random.Generator) -> Any:
-        wf = process(self.psi, self.pi)
+        wf = self.process()
         options: dict[str, Any] = {"method": self.method, "steps": self.steps, "dtype": self.dtype, "log": self.log}
-        from_vertex = max(self.x0) == 1
+        neutral = self.selection is None and self.epochs is None
+        if not neutral:
+            options |= {"selection": self.selection, "epochs": self.epochs}
+        from_vertex = neutral and max(self.x0) == 1
         call = wf.noise if from_vertex else wf.sample
         start = np.asarray(np.argmax(self.x0) if from_vertex else self.x0)
         if not self.mixed:
@@ -85,7 +74,7 @@ class Continued:
     tau: float
 
     def __call__(self, chunk: Chunk) -> Any:
-        return process(self.psi, self.pi).sample(self.earlier(chunk), self.tau, rng=chunk.seed + 1)
+        return wright_fisher(self.psi, self.pi).sample(self.earlier(chunk), self.tau, rng=chunk.seed + 1)
 
 
 @dataclass(frozen=True)

@@ -5,13 +5,11 @@ Suites, `wfverify check` and the assertions of `wfverify.testing` all end in `ju
 
 import math
 import time
-import tomllib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any, Literal, get_args
 
 import numpy as np
-from pydantic import ValidationError
 
 from wfverify import WrightFisher
 from wfverify.checks.calls.noise import judge_noise
@@ -21,8 +19,9 @@ from wfverify.checks.calls.setting import Layout, Setting, ladder, spans
 from wfverify.checks.calls.simplex import judge_simplex
 from wfverify.checks.calls.times import judge_times
 from wfverify.checks.calls.values import judge_values
+from wfverify.checks.case import ProcessCase
 from wfverify.checks.context import FALSE_ALARM, Context
-from wfverify.checks.parameters import MOST_DRAWS, Arrays, Draws, FiniteTime, Positive, ProcessName, Several
+from wfverify.checks.parameters import MOST_DRAWS, Arrays, Draws, FiniteTime, Positive, Several
 from wfverify.checks.repeating import Repeat
 from wfverify.checks.scan import times_left_out
 from wfverify.processes.protocol import Process
@@ -93,7 +92,7 @@ class Request:
 def process_method(
     context: Context,
     *,
-    process: ProcessName,
+    process: ProcessCase,
     methods: Several[Method] | None = None,
     subject: str | None = None,
     arrays: Arrays | None = None,
@@ -106,7 +105,7 @@ def process_method(
     """A subject's method agrees with the truth, when called as training calls it."""
     assert methods
     (method,) = methods  # A suite makes one line for each.
-    built = process.build()
+    built = process.process()
     kind: Arrays = arrays or ("cupy" if context.device == "gpu" else "numpy")
     request = Request(kind, dtype, taus, draws, tolerance, starts)
     return judge_method(context, load_subject(subject, built), built, method, request)
@@ -318,14 +317,3 @@ def check_target(
     if kind != "process":
         return check_function(load_function(target), process, kind, request, repeat)
     return check_subject(load_subject(target, process), process, request, repeat, seed or 0)
-
-
-def read_process(text: str) -> Process:
-    """From the keys of a suite's `process` table, as in `kind="discrete", rates="absorbing"`."""
-    try:
-        return ProcessName.model_validate(tomllib.loads(f"process = {{ {text.strip('{} ')} }}")["process"]).build()
-    except tomllib.TOMLDecodeError:
-        raise ValueError(f"""--process takes keys, as in 'kind="discrete", letters=20'; got {text!r}""") from None
-    except ValidationError as error:
-        problem = error.errors()[0]
-        raise ValueError(f"--process {' '.join(map(str, problem['loc']))}: {problem['msg']}") from None

@@ -7,15 +7,12 @@ from typing import Any
 import numpy as np
 
 from wfverify.backends.place import HOST
+from wfverify.checks.case import Case, as_matrix
 from wfverify.processes.shared import inputs
-from wfverify.processes.simplex.history import read_epochs
-from wfverify.processes.simplex.selection import read_selection
 from wfverify.truth import populations
 from wfverify.truth.chain import Matrix
-from wfverify.truth.laws import Diffusion
 from wfverify.truth.populations import Population
 from wfverify.truth.samples import Sampled, StatedLaw, WholeLaw, unsampled
-from wfverify.truth.selected import SelectedDiffusion
 
 # 0.09 is just under the time at which published samplers turn to an approximation.
 TIMES = (0.001, 0.01, 0.05, 0.09, 0.2, 1.0, 10.0)
@@ -32,13 +29,8 @@ def diffusion_cases(
     """`starts` is "all", "letters", a point or several. `tau` is a time, several, or None."""
     psi, pi = inputs.rate(psi), inputs.frequencies(pi).tolist()
     grid = [(x0, time) for x0 in _starts(starts, pi) for time in _times(tau)]
-    sigma, sizes = read_selection(_genotypes("selection", selection, len(pi)), len(pi)), read_epochs(epochs).tolist()
-    if sigma is None and all(size == 1 for _, size in sizes):
-        return _grid([Diffusion(psi, pi, x0, time) for x0, time in grid], sample_size)
-    if any(time == np.inf for _, time in grid):
-        raise ValueError("with selection or epochs, tau must be finite: give a long time for the stationary law")
-    matrix = None if sigma is None else _as_matrix(sigma if sigma.ndim == 2 else np.add.outer(sigma, sigma))
-    laws = [SelectedDiffusion(psi, pi, x0, time, matrix, tuple(map(tuple, sizes))) for x0, time in grid]
+    sigma = _genotypes("selection", selection, len(pi))
+    laws = [Case(psi, pi, x0, time, selection=sigma, epochs=epochs).truth() for x0, time in grid]
     if sample_size is not None and not laws[0].groups():
         raise ValueError("a sample is checked only where selection splits the letters in two: see --fitness for others")
     return _grid(laws, sample_size)
@@ -103,11 +95,7 @@ def _fitness(fitness: Any, letters: int) -> Matrix | None:
         raise ValueError(f"fitness must be finite, non-negative, not all 0, and symmetric, got {values.tolist()}")
     # A lethal type keeps a trace of fitness, so that a population of nothing else still has parents.
     values = np.maximum(values / values.max(), 1e-100)
-    return _as_matrix(values if values.ndim == 2 else np.outer(values, values)) if np.ptp(values) else None
-
-
-def _as_matrix(values: np.ndarray) -> Matrix:
-    return tuple(map(tuple, values.tolist()))
+    return as_matrix(values if values.ndim == 2 else np.outer(values, values)) if np.ptp(values) else None
 
 
 def _sizes(epochs: Any) -> tuple[tuple[int, int], ...]:

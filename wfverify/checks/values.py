@@ -11,10 +11,10 @@ from scipy.special import logit
 
 from wfverify import reference
 from wfverify.checks.accuracy import DIGITS, judge_errors, scaled_error
+from wfverify.checks.case import wright_fisher
 from wfverify.checks.context import Context, to_host
 from wfverify.checks.diagnosis.values import series_terms
 from wfverify.checks.parameters import FiniteTime, Fraction, InnerPoint, Point, Positive, PositivePsi, Several
-from wfverify.checks.sources import process
 from wfverify.results import Figure, Heatmap, Outcome
 
 Quantity = Literal["log_evidence", "mean_lineages", "logpdf", "score"]
@@ -53,7 +53,7 @@ def vertex_values(
 
     ours, truths, errors = {}, {}, {}
     for quantity in dict.fromkeys([*quantities, "log_evidence"] if plot else quantities):
-        ours[quantity] = values(process(psi, pi), quantity, context.take(points))
+        ours[quantity] = values(wright_fisher(psi, pi), quantity, context.take(points))
         truths[quantity] = values(reference, quantity, points, psi=psi, pi=pi, digits=DIGITS)
         for (i, j), error in np.ndenumerate(scaled_error(ours[quantity], truths[quantity]).max(axis=2)):
             errors[f"{quantity} at τ = {taus[i]:g}, x = {xs[j]:g}"] = float(error)
@@ -107,7 +107,7 @@ def interior_values(
     errors = {}
     for quantity in ("logpdf", "score")[: 1 + score]:
         for tau in taus:
-            ours = to_host(getattr(process(psi, pi), quantity)(context.take(x), x0, tau))
+            ours = to_host(getattr(wright_fisher(psi, pi), quantity)(context.take(x), x0, tau))
             truth = getattr(reference, quantity)(x, x0, tau, psi=psi, pi=pi, digits=DIGITS)
             errors[f"{quantity} at τ = {tau:g}"] = float(scaled_error(ours, truth).max())
     return judge_errors(errors, tolerance, digits=DIGITS)

@@ -268,9 +268,14 @@ def _check_draws(target: str, options: dict[str, Any], is_function: bool) -> "li
 
 def _check_kind(target: str, options: dict[str, Any]) -> "list[Finding]":
     from wfverify import WrightFisher
+    from wfverify.checks.case import ProcessCase
     from wfverify.checks.repeating import Repeat
-    from wfverify.checks.subject import check_target, read_process
+    from wfverify.checks.subject import check_target
 
-    process = read_process(options["process"]) if options["process"] else WrightFisher(options["psi"], options["pi"])
+    process = (
+        ProcessCase.read(options["process"]).process()
+        if options["process"]
+        else WrightFisher(options["psi"], options["pi"])
+    )
     settings = {name: options[name] for name in ("tau", "tolerance", "arrays", "dtype", "draws", "starts", "seed")}
     return check_target(target, process, options["kind"], Repeat(target, options), **settings)

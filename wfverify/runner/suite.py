@@ -218,7 +218,7 @@ class _Reader:
         elif line.check != "process_method":
             return [line]
         else:
-            process, asked = line.arguments["process"].build(), line.arguments["methods"]
+            process, asked = line.arguments["process"].process(), line.arguments["methods"]
             had = checked_methods(load_subject(subject, process), process)
             missing = [method for method in asked or () if method not in had]
             if not built and (missing or not had):

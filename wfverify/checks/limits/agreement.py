@@ -100,7 +100,7 @@ def elbo_at_text_size(
 
 
 def _built(names: Processes, most_letters: float = math.inf) -> list[Process]:
-    built = [name.build() for name in names]
+    built = [name.process() for name in names]
     if len({process.letters for process in built}) > 1:
         raise ValueError("processes must all have the same number of letters, since they score the same sequences")
     if built[0].letters > most_letters:

@@ -9,11 +9,12 @@ from scipy.special import stdtrit
 
 from wfverify import MarkovChain
 from wfverify.backends.place import locate
-from wfverify.checks.parameters import ProcessName, Steps
+from wfverify.checks.case import ProcessCase
+from wfverify.checks.parameters import Steps
 
 
-def _forgets(name: ProcessName) -> ProcessName:
-    name.build().check_forgets()
+def _forgets(name: ProcessCase) -> ProcessCase:
+    name.process().check_forgets()
     return name
 
 
@@ -23,7 +24,7 @@ def _rising(sizes: list[int]) -> list[int]:
     return sizes
 
 
-Forgetful = Annotated[ProcessName, AfterValidator(_forgets)]
+Forgetful = Annotated[ProcessCase, AfterValidator(_forgets)]
 Processes = Annotated[list[Forgetful], Field(min_length=1)]
 StepCounts = Annotated[list[Steps], Field(min_length=2), AfterValidator(_rising)]
 Copies = Annotated[list[Annotated[int, Field(ge=1)]], Field(min_length=3), AfterValidator(_rising)]

@@ -27,7 +27,7 @@ def stderr_covers(
     """The standard error of the ELBO is honest: its intervals cover the likelihood as often as they claim."""
     levels, shrunk = np.linspace(0.5, 0.99, 50), 0.5 if fault == "standard error halved" else 1 - size_of(fault)
     curves, misses, draws = [Curve(label="claimed", x=[0.5, 1], y=[0.5, 1], style="dashed")], [], 0
-    for process in (case.build() for case in processes):
+    for process in (case.process() for case in processes):
         source = sticky_chain(process.letters, stay=0.7)
         (tokens, truth), needed = markov_sequences(source, (32, 8), context.rng), np.empty(seeds)
         for seed in range(seeds):

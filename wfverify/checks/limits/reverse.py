@@ -8,10 +8,11 @@ from pydantic import Field
 from scipy.linalg import expm
 
 from wfverify import generate
+from wfverify.checks.case import ProcessCase
 from wfverify.checks.context import Context, to_host
 from wfverify.checks.limits.cases import Forgetful, StepCounts, standard_errors, sticky_chain
 from wfverify.checks.limits.faults import Size, at_least, judged, plant, size_of
-from wfverify.checks.parameters import Draws, Positive, ProcessName
+from wfverify.checks.parameters import Draws, Positive
 from wfverify.results import Curve, Figure, Outcome, Plot
 from wfverify.truth.nodes import nodes_of
 
@@ -30,7 +31,7 @@ def reverse_steps(
     fault: Fault | None = None,
 ) -> Outcome:
     """Generated sequences approach the source, with an error that falls at the declared order or faster."""
-    built, sequences = process.build(), draws // LENGTH
+    built, sequences = process.process(), draws // LENGTH
     letters, source = built.letters, sticky_chain(built.letters, stay=0.9)
     truth = (source.initial[:, None] * source.transition).ravel()
     distances, errors = [], []
@@ -123,7 +124,7 @@ def long_reverse_step(
     """For independent positions, one reverse step of any length gives the true joint law of its two ends."""
     if earlier >= tau:
         raise ValueError(f"earlier must be below tau; got {earlier:g} and {tau:g}")
-    built = process.build()
+    built = process.process()
     chances = np.arange(1, built.letters + 1) / math.comb(built.letters + 1, 2)
     nodes = nodes_of(built, earlier)
     state = built.noise(context.take(context.rng.choice(built.letters, draws, p=chances)), tau, rng=context.rng)
@@ -165,7 +166,7 @@ def _vectors(process: Any, states: np.ndarray) -> np.ndarray:
     return np.eye(process.states)[states] if states.ndim == 1 else states / getattr(process, "copies", 1)
 
 
-def _decay(name: ProcessName, process: Any, duration: float) -> np.ndarray:
+def _decay(name: ProcessCase, process: Any, duration: float) -> np.ndarray:
     """The matrix that takes such a vector to its mean a while later."""
     if name.kind == "gaussian":
         return math.exp(-duration) * np.eye(process.dimensions)
