@@ -1,6 +1,6 @@
 """What a run stores: verdicts, and the numbers behind each figure and table. Checks make these; reports show them."""
 
-from typing import Any, Literal, Self
+from typing import Literal, Self
 
 from pydantic import BaseModel, ConfigDict, JsonValue, model_validator
 
@@ -16,11 +16,6 @@ class Record(BaseModel):
     """Stored data. Infinities and NaN are written as strings, so that the file is standard JSON."""
 
     model_config = ConfigDict(extra="forbid", ser_json_inf_nan="strings")
-
-    @classmethod
-    def migrated(cls, content: dict[str, Any]) -> dict[str, Any]:
-        """A stored file's content, brought from any earlier format version to today's."""
-        return content
 
 
 class Curve(Record):
@@ -88,6 +83,8 @@ class Probe(Record):
     variant: str = ""
     """The method, dtype, array kind or start, such as "Griffiths" or "float32"."""
     process: str = ""
+    dtype: str = ""
+    """For a call of a process. Its variants of one dtype are shown together."""
     tau: float
     generations: float | None = None
     """Shown in place of τ, where the user counts time so."""
@@ -124,6 +121,8 @@ class Outcome(Record):
     unit: str = ""
     deterministic: bool = False
     """The error does not depend on the seed, so a change in it is a change in the code."""
+    level_proven: bool = False
+    """The check's significance level is a proven bound at any sample size. That of Student's t, say, is not."""
     would_catch: str = ""
     """`smallest_fault` in words, where the number and its unit do not say enough."""
     cause: str = ""
@@ -163,6 +162,8 @@ class Finding(Record):
     outcome: Outcome | None
     problem: str = ""
     """Why there is no outcome."""
+    sums_up: bool = False
+    """It measured nothing itself, and only sums up other findings."""
 
     @property
     def status(self) -> Status:
@@ -196,22 +197,17 @@ class Provenance(Record):
 
 class Results(Record):
     format: Literal["wfverify-results"] = "wfverify-results"
-    format_version: Literal[2] = 2
+    format_version: Literal[3] = 3
     title: str
     created: str
     seed: int
     device: Literal["cpu", "gpu"]
     false_alarm: float
-    """Bound on the probability that right code fails any check of this run."""
+    """Bound on the probability that right code fails any check of this run whose level is proven."""
     machine: Machine
     subjects: list[Provenance] = []
     """Empty when only wfverify's own code was checked."""
     findings: list[Finding]
-
-    @classmethod
-    def migrated(cls, content: dict[str, Any]) -> dict[str, Any]:
-        # Version 2 only adds fields. An outcome of version 1 has no `unit`, so its error is in the check's own.
-        return content | {"format_version": 2} if content.get("format_version") == 1 else content
 
     @property
     def passed(self) -> bool:

@@ -11,7 +11,8 @@ from typing import TypeVar
 
 from pydantic import BaseModel, ValidationError
 
-from wfverify.results import Record
+from wfverify.migrations import migrate
+from wfverify.results import Record, Results
 
 Stored = TypeVar("Stored", bound=Record)
 
@@ -82,13 +83,14 @@ def load(path: Path, *models: type[Stored]) -> Stored:
     if not isinstance(found, str) or found not in by_format:
         raise ValueError(f"{path} is not a {' or '.join(by_format)} file: its format is {found!r}")
     model = by_format[found]
-    version = model.model_fields["format_version"].default
-    content = model.migrated(content)
-    if content.get("format_version") != version:
-        stored = content.get("format_version")
+    version, stored = model.model_fields["format_version"].default, content.get("format_version")
+    if type(stored) is not int or not 1 <= stored <= version:
         raise ValueError(f"{path} has format version {stored!r}, and this wfverify reads up to version {version}")
     try:
-        return model.model_validate(content)
+        record = model.model_validate(content | {"format_version": version})
     except ValidationError as error:
         first = error.errors()[0]
         raise ValueError(f"{path} is damaged at {'.'.join(map(str, first['loc']))}: {first['msg']}") from error
+    if isinstance(record, Results):
+        migrate(record, stored)
+    return record

@@ -7,7 +7,7 @@ from wfverify.results import Curve, Figure, Finding, Heatmap, Machine, Outcome, 
 
 
 def make_finding(name="law", passed=True, error=1e-13, tolerance=1e-11, deterministic=True, **outcome):
-    outcome.setdefault("summary", f"The error is {error}.")
+    outcome = {"summary": f"The error is {error}.", "level_proven": True} | outcome
     return Finding(
         name=name,
         claim="The law is right.",

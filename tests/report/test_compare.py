@@ -11,8 +11,9 @@ from wfverify.cli import app
 @pytest.fixture
 def compare(tmp_path):
     def run(old, new, *options):
-        storage.save(tmp_path / "old.json", old)
-        storage.save(tmp_path / "new" / "results.json", new)
+        for path, stored in ((tmp_path / "old.json", old), (tmp_path / "new" / "results.json", new)):
+            version = 1 if stored.title == "format 1" else stored.format_version
+            storage.write(path, stored.model_dump_json().replace(':3,"title"', f':{version},"title"'))
         return CliRunner().invoke(app, ["compare", str(tmp_path / "old.json"), str(tmp_path / "new"), *options])
 
     return run
@@ -66,7 +67,7 @@ def released_draws(gap, count=10**6):
 @pytest.mark.parametrize(
     ("old", "new", "status", "words"),
     [
-        (draws(0.04), draws(0.98), 1, "grew from 0.04 ± 0.003 CDF gap to 0.98"),
+        (draws(0.04), draws(0.98), 1, "grew from 0.04 ± 0.003 CDF error to 0.98"),
         (draws(0.04), draws(0.05), 1, "WORSE  law"),
         (draws(0.04), draws(0.045), 0, "still fails"),
         (draws(0.04), draws(0.98, 100), 1, "WORSE  law"),
@@ -92,7 +93,9 @@ def released_draws(gap, count=10**6):
     ],
 )
 def test_growth_and_power(compare, results, finding, old, new, status, words):
-    outcome = compare(results(finding(**old)), results(finding(**new)))
+    outcome = compare(
+        *(results(finding(**run), title="today" if run.get("unit") else "format 1") for run in (old, new))
+    )
     assert outcome.exit_code == status
     assert words in outcome.stdout
 
@@ -124,10 +127,10 @@ def test_a_sweep_is_compared_unless_it_only_sums_up_its_cases(compare, results, 
         claim = "The sampler is right at every start and time tried."
         return finding("sweep", **outcome).model_copy(update={"claim": claim, "seconds": seconds})
 
-    released = results(sweep(0, passed=False, error=None), finding())
+    released = results(sweep(0, passed=False, error=None), finding(), title="format 1")
     assert compare(released, results(sweep(1, **draws(0.04)), finding())).exit_code == 0
     assert compare(released, results(finding())).exit_code == 0
-    assert compare(results(sweep(0, error=None)), results(sweep(1, **draws(0.04)))).exit_code == 1
+    assert compare(results(sweep(0, error=None), title="format 1"), results(sweep(1, **draws(0.04)))).exit_code == 1
     assert compare(results(sweep(1, **draws(0.04))), results(sweep(1, **draws(0.9)))).exit_code == 1
 
 

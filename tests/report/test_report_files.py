@@ -1,6 +1,8 @@
 import csv
+import re
 import shutil
 import subprocess
+from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
@@ -8,8 +10,9 @@ from typer.testing import CliRunner
 
 from wfverify import storage
 from wfverify.cli import app
-from wfverify.report import figures, paper, ranges
+from wfverify.report import figures, paper, ranges, terminal
 from wfverify.report.publish import publish
+from wfverify.results import Results
 
 
 def test_publishing_gives_three_files_and_the_status(tmp_path, varied, markup, capsys):
@@ -37,10 +40,29 @@ def test_an_inconclusive_check_is_no_pass(tmp_path, results, finding, capsys):
 
 def test_the_terminal_has_a_line_for_a_claim_that_holds(tmp_path, results, finding, capsys):
     publish(results(*(finding(f"law/{i}", error=i * 1e-3, unit="CDF gap") for i in range(11))), tmp_path)
-    first, blank, verdict, _ = capsys.readouterr().out.splitlines()
+    first, verdict, _ = capsys.readouterr().out.splitlines()
     assert first.startswith("PASS  The law is right. (11 checks")
     assert "0.01" in first
-    assert (blank, verdict) == ("", "All 11 checks hold.")
+    assert verdict == "All 11 checks hold."
+
+
+def test_a_pass_is_a_short_table_by_process_and_method(capsys):
+    run = storage.load(Path(__file__).parents[2] / "reports/baseline/results.json", Results)
+    terminal.print_run(run, verbose=False)
+    lines = capsys.readouterr().out.splitlines()
+    assert len(lines) < 16
+    assert max(map(len, lines)) <= 80
+    assert {"WrightFisher", "Moran"} < set(lines[0].split())
+    assert any(re.match(r"log_evidence +✓ 1\d \(\d\)", line) for line in lines)
+    assert lines[-1] == f"All {len(run.findings)} checks hold."
+
+
+def test_a_failure_says_each_thing_once(results, finding, probes, capsys):
+    wrong = [finding(f"law/{i}", False, i + 1, cause="time scaled by 2", probes=probes("ffp")) for i in range(3)]
+    other = finding("other", False, cause="time scaled by 2").model_copy(update={"claim": "Another claim."})
+    terminal.print_run(results(finding("right"), other, *wrong, finding("odd", False, cause="NaN")), verbose=False)
+    printed = capsys.readouterr().out
+    assert [printed.count(words) for words in ("time scaled by 2", "NaN", "law/0", "law/1", "PASS")] == [1, 1, 1, 1, 0]
 
 
 def test_ranges_take_the_worst_probe_and_tell_an_approximation_from_a_fault(results, finding, probes):

@@ -39,7 +39,7 @@ def test_an_interrupted_write_leaves_the_old_file_and_nothing_else(tmp_path):
     [
         (lambda text: text[:50], "cut short"),
         (lambda text: "[]", "not a wfverify-results file"),
-        (lambda text: text.replace('"format_version":2', '"format_version":3'), "format version 3"),
+        (lambda text: text.replace('"format_version":3', '"format_version":4'), "format version 4"),
         (lambda text: text.replace('"passed":true', '"passed":"maybe"'), "findings.0.outcome.passed"),
     ],
 )

@@ -103,7 +103,7 @@ def is_under_way():
 
 
 def test_a_run_writes_its_three_files_and_the_command_that_repeats_each_check():
-    result = run("--seed", "5")
+    result = run("--seed", "5", "--verbose")
     assert result.exit_code == 0
     assert "[2/2] draws" in result.stderr
     assert sorted(path.name for path in Path("out").iterdir()) == ["index.html", "junit.xml", "results.json"]

@@ -69,7 +69,7 @@ def speed(case: Timing, baseline: str) -> Interval:
     return median(_rates(_times(case)) / _rates(case.baselines[baseline]))
 
 
-def judge(case: Timing, target: Target) -> tuple[Interval | None, bool]:
+def against(case: Timing, target: Target) -> tuple[Interval | None, bool]:
     """What was measured of a target, if anything, and whether its median meets it."""
     if not case.counts or (target.baseline and target.baseline not in case.baselines):
         return None, False

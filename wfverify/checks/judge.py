@@ -19,6 +19,7 @@ class Track(NamedTuple):
     process: str = ""
     times: Sequence[float] = ()
     """Any that were asked for, beside those that the measurements have."""
+    dtype: str = ""
 
 
 class _Tested(NamedTuple):
@@ -60,6 +61,7 @@ def judge(
     fields: dict[str, Any] = _sizes(shown) | {
         "would_catch": _would_detect(tested, shown),
         "deterministic": not any(each.measurement.random for each in shown),
+        "level_proven": all(each.level_proven for each in measurements),
         "tests": list(dict.fromkeys(each.method for each in measurements if each.method)),
         "probes": probes,
     }
@@ -78,7 +80,7 @@ def judge(
 
 def failure(summary: str, cause: str = "") -> Outcome:
     """For code that gave nothing to measure, as when it raised."""
-    return Outcome(passed=False, summary=summary, cause=cause, error=math.inf)
+    return Outcome(passed=False, summary=summary, cause=cause, error=math.inf, level_proven=True)
 
 
 def _alike(tested: list[_Tested], model: Measurement) -> list[_Tested]:
@@ -123,10 +125,10 @@ def _probes(tested: list[_Tested], track: Track, inconclusive: bool) -> list[Pro
         counted = (first == last) & (each.powered | each.tests.failed)
         np.fmax.at(errors, np.searchsorted(times, first[counted]), each.tests.error[counted])
 
-    probes = []
+    probes, labels = [], {name: value for name, value in track._asdict().items() if name != "times"}
     for tau, failed, passed, error in zip(times, _failing_times(tested, times), powered, errors, strict=True):
         status: Status = "fail" if failed else "pass" if passed else "inconclusive"
-        probe = Probe(call=track.call, variant=track.variant, process=track.process, tau=tau, status=status)
+        probe = Probe(tau=tau, status=status, **labels)
         if not np.isnan(error):
             probe.error = float(error)
             probe.digits = None if lead.random else round(abs(math.log10(min(max(error, 1e-16), 1))), 1)

@@ -78,6 +78,7 @@ class Measurement:
     """Of several that fail, the highest is reported, since its fault may explain the others."""
 
     random: ClassVar[bool] = True
+    level_proven: ClassVar[bool] = True
 
     def tested(self, significance: float) -> Tests:
         """Right code fails any entry with probability at most `significance`. NaN fails, wherever it stands."""
@@ -237,6 +238,8 @@ class Estimates(Measurement):
     low: ArrayLike
     high: ArrayLike | None = None
     method: str = field(default=sentences.STUDENT, kw_only=True)
+
+    level_proven = False
 
     def _test(self, significance: float) -> tuple[ArrayLike, ...]:
         expected, error = _gaps(self.mean, self.low, self.high)

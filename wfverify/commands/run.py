@@ -27,6 +27,7 @@ def run(
         Literal["numpy", "torch", "jax", "cupy"] | None, typer.Option(help="The kind of array that the subject takes.")
     ] = None,
     list_checks: Annotated[bool, typer.Option("--list", help="List the checks, and run none.")] = False,
+    verbose: Annotated[bool, typer.Option("--verbose", help="Print each claim, and each check as it ends.")] = False,
     seed: Annotated[int, typer.Option(min=0, help="The same seed gives the same results on any workers.")] = 0,
     draws: Annotated[float | None, typer.Option(metavar="N", help="Draws for each check that draws, as 1e9.")] = None,
     device: Annotated[Literal["cpu", "gpu"], typer.Option(help="gpu also compares Numba with CuPy.")] = "cpu",
@@ -64,13 +65,13 @@ def run(
             else cluster_workers(str(scheduler), device) as pool
         ):
             prepare_out(out, "results.json")
-            results = job.results(pool)
+            results = job.results(pool, verbose)
     except KeyboardInterrupt:
         typer.echo("wfverify: interrupted; run the same command again to resume", err=True)
         raise typer.Exit(130) from None
 
     from wfverify.report.publish import publish
 
-    status = publish(results, out)
+    status = publish(results, out, verbose)
     job.discard_progress()
     raise typer.Exit(status)

@@ -14,7 +14,6 @@ from wfverify.report.stored import StoredRun
 from wfverify.report.terminal import STYLES
 from wfverify.results import CDF_GAP, Finding, Outcome, Results, Status
 
-_SWEEP_SUMMARY = re.compile(r"The \w+ is right at every (start and )?time tried\.")
 _ORDER = ("pass", "inconclusive", "fail")
 
 
@@ -45,7 +44,7 @@ def compare(old: StoredRun, new: StoredRun) -> Comparison:
     if old.format != new.format:
         raise ValueError(f"the old run is a {old.format} file and the new a {new.format} file: give two of one kind")
     before, after = _findings(old), _findings(new)
-    for name in [name for name, finding in before.items() if _only_sums_up(finding)]:
+    for name in [name for name, finding in before.items() if finding.sums_up]:  # Its cases speak for it.
         if name not in after or (not before[name].passed and after[name].status != "inconclusive"):
             del before[name]
             after.pop(name, None)
@@ -61,11 +60,6 @@ def compare(old: StoredRun, new: StoredRun) -> Comparison:
         changes["all"] = Change("not compared", "Neither run holds anything.", "inconclusive")
     stopped = (name for name, change in changes.items() if change.status != "pass" and name in after)
     return Comparison(changes, {name: after[name].command for name in stopped if after[name].command}, compared)
-
-
-def _only_sums_up(finding: Finding) -> bool:
-    """Format 1 put a summary before a sweep's cases. It measured nothing, so they speak for it."""
-    return bool(_SWEEP_SUMMARY.fullmatch(finding.claim) and finding.outcome and finding.seconds == 0)
 
 
 def _findings(run: StoredRun) -> dict[str, Finding]:

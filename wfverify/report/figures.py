@@ -19,7 +19,7 @@ FileType = Literal["svg", "pdf", "png"]
 _COLOURS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#333333", "#8C6D31"]
 _MARKERS = "osD^v<>"
 _MARKS = {
-    "unclear": ("#BBBBBB", "."),
+    "underpowered": ("#BBBBBB", "."),
     "holds": ("#009E73", "o"),
     "inconclusive": ("#777777", "s"),
     "not safe": ("#E69F00", "^"),
@@ -71,7 +71,7 @@ def draw(figure: Figure, file_type: FileType) -> bytes:
 def draw_tracks(tracks: list[Track], file_type: FileType) -> bytes:
     """The page's opening picture, for a paper."""
     with _canvas(7.5, 1.1 + 0.24 * len(tracks)) as canvas:
-        axes = canvas.add_subplot(xscale="log", xlabel=tracks[0].clock, ylim=(len(tracks) - 0.4, -0.6))
+        axes = canvas.add_subplot(xscale="log", xlabel=tracks[0].time_name, ylim=(len(tracks) - 0.4, -0.6))
         axes.set_yticks(range(len(tracks)), [track.label for track in tracks])
         legend = {}
         for row, track in enumerate(tracks):

@@ -18,10 +18,20 @@ class GridCell:
         """The fewest in each dtype, or nothing for a call that draws."""
         seen = [probe for probe in self.probes if probe.status != "inconclusive"]
         by_dtype = {
-            dtype: [probe.digits for probe in seen if probe.digits is not None and probe.variant.startswith(dtype)]
+            dtype: [probe.digits for probe in seen if probe.digits is not None and probe.dtype == dtype]
             for dtype in DTYPES
         }
         return {dtype: max(min(digits), 0) for dtype, digits in by_dtype.items() if digits}
+
+    @property
+    def label(self) -> str:
+        """Such as "✓ 13 (6)", for the digits in float64 and float32."""
+        if not self.worst.passed:
+            return wording.status(self.worst)
+        shown = (
+            f"{int(digits)}" if dtype == DTYPES[0] else f"({int(digits)})" for dtype, digits in self.digits.items()
+        )
+        return " ".join(["✓", *shown])
 
 
 @dataclass

@@ -10,7 +10,7 @@ from wfverify.report.stored import StoredRun
 from wfverify.results import Results
 
 
-def publish(run: StoredRun, out: Path) -> int:
+def publish(run: StoredRun, out: Path, verbose: bool = True) -> int:
     """Store the run in `out` with its page, print its verdicts, and return the exit status."""
     accuracy = {run.title: run} if isinstance(run, Results) else {}
     timings = {} if isinstance(run, Results) else {run.label: run}
@@ -20,7 +20,7 @@ def publish(run: StoredRun, out: Path) -> int:
         if isinstance(run, Results):
             storage.write(out / "junit.xml", junit_xml(run))
     finally:
-        terminal.print_run(run)
+        terminal.print_run(run, verbose)
     storage.write(out / "index.html", page(accuracy, timings))
     print(f"Report: {out / 'index.html'}")
     return 0 if run.passed else 1

@@ -9,10 +9,11 @@ from itertools import groupby
 from typing import NamedTuple
 
 from wfverify.report import wording
+from wfverify.report.sentences import unit_name
 from wfverify.results import Finding, Outcome, Probe, Results
 
 STATES = {
-    "unclear": "too little to see",
+    "underpowered": "inconclusive at this time alone",
     "holds": "holds",
     "not safe": "not safe: past the range of an approximation or a dtype",
     "inconclusive": "inconclusive",
@@ -55,7 +56,7 @@ class Track:
         return f"{self.name}, {self.variant}" if self.variant else self.name
 
     @property
-    def clock(self) -> str:
+    def time_name(self) -> str:
         return "τ" if self.marks[0].probe.generations is None else "generations"
 
     @cached_property
@@ -71,9 +72,10 @@ class Track:
     def where(self, state: str) -> str:
         """Such as "fails at τ = 0.01 to 0.09"."""
         spans = [span for span in self.spans if span.state == state]
+        verdict = "inconclusive" if state == "underpowered" else state
         if len(spans) > _MOST_SPANS_NAMED:
-            return f"{state} in places from {self.clock} = {Span(state, spans[0].times + spans[-1].times)}"
-        return f"{state} at {self.clock} = {' and '.join(map(str, spans))}"
+            return f"{verdict} in places from {self.time_name} = {Span(state, spans[0].times + spans[-1].times)}"
+        return f"{verdict} at {self.time_name} = {' and '.join(map(str, spans))}"
 
     @property
     def ranges(self) -> str:
@@ -84,14 +86,14 @@ class Track:
     @property
     def accuracy(self) -> str:
         """The worst that was measured."""
-        marks = [mark for mark in self.marks if mark.state != "unclear"]
+        marks = [mark for mark in self.marks if mark.state != "underpowered"]
         if digits := [mark.probe.digits for mark in marks if mark.probe.digits is not None]:
             return f"{max(min(digits), 0):.1f} correct digits"
         errors = [(mark.probe.error, mark.unit) for mark in marks if mark.probe.error is not None]
         if len({unit for _, unit in errors}) != 1:
             return ""
         error, unit = max(errors)
-        return f"{wording.number(error, 2)} {unit}"
+        return f"{wording.number(error, 2)} {unit_name(unit)}"
 
 
 def _worst(marks: Iterable[Mark]) -> str:
@@ -102,7 +104,7 @@ def _state(probe: Probe, outcome: Outcome) -> str:
     if probe.status == "fail":
         return "fails" if outcome.status == "fail" else "not safe"
     if probe.status == "inconclusive":
-        return "inconclusive" if outcome.inconclusive else "unclear"
+        return "inconclusive" if outcome.inconclusive else "underpowered"
     return "holds"
 
 
@@ -135,11 +137,10 @@ def overview(run: Results) -> list[Track]:
 
 
 def _merge_variants(found: list[Track]) -> list[Track]:
-    """One track for each dtype of a process's call. A variant such as "float32, one τ" counts as its dtype."""
+    """One track for each dtype of a process's call."""
     marks: dict[tuple[str, str], list[Mark]] = defaultdict(list)
     for track in found:
-        variant = track.variant.partition(",")[0] if track.marks[0].probe.process else track.variant
-        marks[track.name, variant] += track.marks
+        marks[track.name, track.marks[0].probe.dtype or track.variant] += track.marks
     return [Track(*key, merged) for key, merged in marks.items()]
 
 

@@ -1,14 +1,14 @@
 """When one check counts as worse than in a baseline, and when the two cannot be compared."""
 
 import math
-import re
 import shlex
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
 
 from wfverify.report import wording
-from wfverify.results import CDF_GAP, Finding, Outcome, Probe, Status
+from wfverify.report.sentences import unit_name
+from wfverify.results import Finding, Outcome, Probe, Status
 
 NEGLIGIBLE_SHARE = 0.01
 """Rounding differs between machines, so errors below this share of the tolerance count as equal."""
@@ -18,8 +18,6 @@ LOST_POWER = 2.0
 """How many times larger the smallest fault that is caught must get. A quarter of the draws does that."""
 NOT_SETTINGS = {"subject", "seed", "out", "plot", "draws", "tolerance"}
 """What may differ between two runs of one check. Draws and tolerance are compared as power."""
-
-_FORMAT_1_GAP = re.compile(r"CDFs (?:are within|differ by) (\d[\d.e-]*\d|\d)")
 
 
 @dataclass(frozen=True)
@@ -48,7 +46,7 @@ def check_change(old: Finding | None, new: Finding | None) -> Change | None:
     if old.outcome is None:
         return Change("fixed", summary) if new.passed else Change("newly fails", summary, "fail")
 
-    before, after = _in_plain_units(old.outcome), _in_plain_units(new.outcome)
+    before, after = old.outcome, new.outcome
     if not new.passed:
         return _worse_failure(before, after) or _less_power(before, after) or Change("still fails", summary)
     if not old.passed:
@@ -76,21 +74,8 @@ def _other_settings(old: Finding, new: Finding) -> str:
     return f"{then} before, and {now} now" if keys else ""
 
 
-def _in_plain_units(outcome: Outcome) -> Outcome:
-    """Format 1 stored the worst test of draws as a share of its limit, and gave the gap only in words."""
-    gap = _FORMAT_1_GAP.search(outcome.summary)
-    if outcome.unit or not (gap and outcome.draws):
-        return outcome
-    error = float(gap[1])
-    # The Dvoretzky–Kiefer–Wolfowitz bound at 1e-8, and the rounding of the words to two digits.
-    noise = math.sqrt(math.log(2e8) / (2 * outcome.draws)) + 0.05 * error
-    caught = re.match(r"an error of (\S+) in a CDF", outcome.would_catch)
-    plain = {"unit": CDF_GAP, "error": error, "noise": noise, "smallest_fault": caught and float(caught[1])}
-    return outcome.model_copy(update=plain)
-
-
 def _same_unit(old: Outcome, new: Outcome) -> bool:
-    """Format 1 names no unit, but its deterministic checks measure what today's do."""
+    """A deterministic check that gains a name for its unit still measures the same thing."""
     return old.unit == new.unit or (not old.unit and old.deterministic and new.deterministic)
 
 
@@ -156,7 +141,7 @@ def _less_power(old: Outcome, new: Outcome) -> Change | None:
     elif before is not None and after is not None and old.unit == new.unit:
         # A large tolerance masks what fewer draws cost.
         if after > most * before or (after > 1.1 * before and new.draws * most**2 <= old.draws):
-            detail = f"It would catch {after:.2g} {new.unit}, and the baseline {before:.2g}"
+            detail = f"It would detect {after:.2g} {unit_name(new.unit)}, and the baseline {before:.2g}"
             detail += f" ({draws})." if new.draws != old.draws else "."
     elif old.draws and new.draws * most**2 <= old.draws:
         detail = f"It has {draws}."

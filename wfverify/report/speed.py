@@ -38,7 +38,7 @@ def multiple(ratio: Interval) -> str:
     return f"{ratio.value:.3g}× ({ratio.low:.3g}–{ratio.high:.3g})"
 
 
-def _spread(interval: Interval, case: Timing) -> str:
+def _uncertainty(interval: Interval, case: Timing) -> str:
     if case.times and len(case.times.seconds) == 1:
         return "(one round)"
     return f"±{max(interval.high - interval.value, interval.value - interval.low) / interval.value:.0%}"
@@ -46,31 +46,34 @@ def _spread(interval: Interval, case: Timing) -> str:
 
 def timed(case: Timing) -> str:
     seconds = estimates.seconds(case)
-    return f"{duration(seconds.value)} {_spread(seconds, case)}"
+    return f"{duration(seconds.value)} {_uncertainty(seconds, case)}"
+
+
+def _state(case: Timing) -> str:
+    """Of a case that has no speed to show."""
+    return "skipped" if case.skipped else "ERROR" if case.problem else "WRONG"
 
 
 def absence(case: Timing) -> str:
     """Why a case has no speed to show."""
-    if case.skipped:
-        return f"skipped: {case.skipped}"
-    return f"{'ERROR' if case.problem else 'WRONG'}: {case.fault}"
+    return f"{_state(case)}: {case.skipped or case.fault}"
 
 
-def _promise(target: Target) -> str:
+def _goal(target: Target) -> str:
     return f"≥ {target.limit:.3g}× {target.baseline}" if target.baseline else f"≤ {duration(target.limit)}"
 
 
 def _target_rows(run: Timings) -> Iterator[Row]:
     for name, case in run.cases.items():
         for target in case.targets:
-            measured, met = estimates.judge(case, target)
+            measured, met = estimates.against(case, target)
             if measured is None:
                 why = f"{target.baseline} cannot run here" if case.counts else absence(case)
-                yield [name, _promise(target), why, "not measured"]
+                yield [name, _goal(target), why, "not measured"]
             else:
                 close = ", within noise" if measured.low <= target.limit <= measured.high else ""
                 shown = multiple(measured) if target.baseline else timed(case)
-                yield [name, _promise(target), shown, ("met" if met else "MISSED") + close]
+                yield [name, _goal(target), shown, ("met" if met else "MISSED") + close]
 
 
 def targets_table(run: Timings) -> Table:
@@ -118,7 +121,7 @@ def cases_table(run: Timings) -> Table:
     return Table(
         title="All cases",
         caption=f"{INTERVALS} A first call loads and builds whatever no earlier case has. "
-        "The error is the largest gap between CDFs, sampling noise included, or a value's distance from mpmath's.",
+        "The error is the largest CDF error, sampling noise included, or a value's distance from mpmath's.",
         columns=["case", "a call", "a point", "speed", "first call", "peak memory", "error"],
         rows=rows,
     )
@@ -151,9 +154,9 @@ def side_by_side(runs: Runs) -> Table:
 
 def _rate(case: Timing) -> str:
     if not case.counts:
-        return absence(case).partition(":")[0]
+        return _state(case)
     rate = estimates.rate(case)
-    return f"{amount(rate.value)}/s {_spread(rate, case)}"
+    return f"{amount(rate.value)}/s {_uncertainty(rate, case)}"
 
 
 def _cells(interval: Interval | None) -> Row:
@@ -178,7 +181,7 @@ def target_numbers(run: Timings) -> Table:
     rows: list[Row] = []
     for name, case in run.cases.items():
         for target in case.targets:
-            measured, met = estimates.judge(case, target)
+            measured, met = estimates.against(case, target)
             unit = f"times the speed of {target.baseline}, at least" if target.baseline else "seconds, at most"
             judged = "met" if met else "missed"
             rows.append([name, target.limit, unit, *_cells(measured), judged if measured else "not measured"])
@@ -220,7 +223,7 @@ def verdict(run: Timings) -> str:
         parts.append(f"{wrong} wrong or broken")
     if skipped := sum(bool(case.skipped) for case in cases):
         parts.append(f"{skipped} skipped")
-    if judged := [estimates.judge(case, target) for case in cases for target in case.targets]:
+    if judged := [estimates.against(case, target) for case in cases for target in case.targets]:
         parts.append(f"{sum(met for _, met in judged)} of {wording.counted(len(judged), 'target')} met")
     if unmeasured := sum(measured is None for measured, _ in judged):
         parts.append(f"{unmeasured} not measured")

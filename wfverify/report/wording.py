@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping
 
 from pydantic import JsonValue
 
+from wfverify.report.sentences import faults, unit_name
 from wfverify.results import Finding, Machine, Outcome, Provenance, Results
 
 _SYMBOLS = {"psi": "ψ", "psis": "ψ", "pi": "π", "tau": "τ", "taus": "τ"}
@@ -22,10 +23,7 @@ def summary(finding: Finding) -> str:
     outcome = finding.outcome
     if outcome is None:
         return f"Did not finish: {finding.problem}"
-    said = outcome.summary
-    if said.startswith(f"{finding.name} "):  # The name already stands beside it.
-        said = "it" + said.removeprefix(finding.name)
-    return f"{said.rstrip('.')}. Likely cause: {outcome.cause}" if outcome.cause else said
+    return f"{outcome.summary.rstrip('.')}. Likely cause: {outcome.cause}" if outcome.cause else outcome.summary
 
 
 def number(value: str | float | None, digits: int = 4) -> str:
@@ -73,21 +71,21 @@ def severity(finding: Finding) -> tuple[int, float]:
 
 
 def measured(outcome: Outcome | None) -> str:
-    """Such as "0.033 ± 0.004 CDF gap". An error with no unit is given beside its limit."""
+    """Such as "0.033 ± 0.004 CDF error". An error with no unit is given beside its limit."""
     if outcome is None or outcome.error is None:
         return ""
     error = number(outcome.error, 2) + (f" ± {number(outcome.noise, 2)}" if outcome.noise else "")
     if outcome.unit:
-        return f"{error} {outcome.unit}"
+        return f"{error} {unit_name(outcome.unit)}"
     return error if outcome.tolerance is None else f"{error}, of {number(outcome.tolerance, 2)} allowed"
 
 
-def would_catch(outcome: Outcome | None) -> str:
+def would_detect(outcome: Outcome | None) -> str:
     if outcome is None:
         return ""
     if outcome.would_catch or outcome.smallest_fault is None:
         return outcome.would_catch
-    return "nothing" if outcome.smallest_fault == math.inf else f"{number(outcome.smallest_fault, 2)} {outcome.unit}"
+    return faults(outcome.unit, {"": outcome.smallest_fault}) or "nothing"
 
 
 def not_covered(findings: Iterable[Finding]) -> str:
@@ -119,7 +117,7 @@ def facts(finding: Finding) -> dict[str, str]:
     found = {
         "Measured": measured(outcome),
         "Tolerance": number(outcome.tolerance) if outcome.unit and outcome.tolerance is not None else "",
-        "Would catch": would_catch(outcome),
+        "Would detect": would_detect(outcome),
         "Parameters": parameters(finding.parameters),
         "Tests": "; ".join(outcome.tests),
         "Not covered": "; ".join(outcome.not_covered),
@@ -192,13 +190,28 @@ def methods(run: Results) -> str:
     if digits := [outcome.digits for outcome in outcomes if outcome.digits]:
         sentences.append(f"Reference values were computed in arbitrary precision to {_span(digits)} digits.")
     sentences += _largest_errors(outcomes)
-    sentences.append(
-        f"Thresholds were set so that right code fails any check of the run with probability at most "
-        f"{run.false_alarm:g}. {verdict(run)}."
-    )
+    sentences += [*_significance(run), f"{verdict(run)}."]
     if gaps := not_covered(run.findings):
         sentences.append(f"Not covered: {gaps}.")
     return " ".join(sentences)
+
+
+def _significance(run: Results) -> list[str]:
+    """The false-alarm probability, claimed only for the checks that have a proven level."""
+    proven = {finding.name: finding.outcome.level_proven for finding in run.findings if finding.outcome}
+    others = [name for name in proven if not proven[name]]
+    sentences, count = [], len(proven) - len(others)
+    if count:
+        which = f"any of {count:,} of the checks" if others else "any check of the run"
+        sentences.append(
+            f"Thresholds were set, with Bonferroni's correction, so that right code fails {which} with probability at "
+            f"most {run.false_alarm:g}."
+        )
+    if others:
+        named = ", ".join(others[:_LONGEST_LIST]) + (" and others" if others[_LONGEST_LIST:] else "")
+        which = f"the other {counted(len(others), 'check')} ({named})" if count else "these checks"
+        sentences.append(f"No bound on the probability of a false alarm is proven for {which}.")
+    return sentences
 
 
 def shared_parameters(findings: list[Finding]) -> dict[str, JsonValue]:

@@ -1,4 +1,4 @@
-"""Progress on standard error: bars on a terminal, and plain lines in a log."""
+"""Progress on standard error: bars on a terminal, and plain lines now and then in a log."""
 
 import time
 from typing import Self
@@ -10,7 +10,8 @@ SECONDS_BETWEEN_LOG_LINES = 30
 
 
 class Display:
-    def __init__(self, checks: int) -> None:
+    def __init__(self, checks: int, verbose: bool) -> None:
+        self.verbose = verbose
         self.console = Console(stderr=True, highlight=False, markup=False, emoji=False, soft_wrap=True)
         columns = TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn(), TimeElapsedColumn()
         self.bars = Progress(*columns, console=self.console, transient=True, disable=not self.console.is_terminal)
@@ -34,16 +35,15 @@ class Display:
 
     def advance(self, name: str, done: int, draws: int) -> None:
         self.bars.update(self.running[name], completed=done, total=draws)
-        if time.monotonic() - self.logged > SECONDS_BETWEEN_LOG_LINES:
-            self._log(f"{name}: {done:,} of {draws:,} draws")
+        self._log(f"{name}: {done:,} of {draws:,} draws")
 
     def finish(self, name: str, passed: bool) -> None:
         self.bars.remove_task(self.running.pop(name))
         self.finished += 1
         self.bars.update(self.whole, completed=self.finished)
-        self._log(f"[{self.finished}/{self.checks}] {name}{'' if passed else ': not passed'}")
+        self._log(f"[{self.finished}/{self.checks}] {name}{'' if passed else ': not passed'}", always=self.verbose)
 
-    def _log(self, text: str) -> None:
-        self.logged = time.monotonic()
-        if not self.console.is_terminal:
+    def _log(self, text: str, always: bool = False) -> None:
+        if not self.console.is_terminal and (always or time.monotonic() - self.logged > SECONDS_BETWEEN_LOG_LINES):
+            self.logged = time.monotonic()
             self.console.print(text)

@@ -94,8 +94,8 @@ class Run:
             if value is not None:
                 self.command += [f"--{option}", str(value)]
 
-    def results(self, workers: Workers) -> Results:
-        with Display(len(self.lines)) as display:
+    def results(self, workers: Workers, verbose: bool = False) -> Results:
+        with Display(len(self.lines), verbose) as display:
             finding = partial(self._finding, workers, display)
             if workers.executor is None:
                 findings = list(map(finding, self.lines))

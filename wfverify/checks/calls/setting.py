@@ -78,6 +78,7 @@ class Setting:
             call=self.method,
             variant=self.variant,
             process=self.process,
+            dtype=self.dtype,
             tau=tau,
             status=status,
             error=error,
