@@ -46,6 +46,14 @@ def test_right_draws_pass_however_they_were_printed(spelling, columns, x0, tau):
     assert check(f"draws.csv --x0 {x0} --tau {tau} --psi 0.2 --pi 1/2,1/2").exit_code == 0
 
 
+@pytest.mark.parametrize("spelling", ["%.4g", "%.5f"])
+def test_rounding_is_found_however_few_draws_leave_the_boundary(spelling):
+    draws = np.tile([0.0, 1.0], (100_000, 1))
+    draws[70_000:] = WrightFisher(0, [0.5, 0.5]).sample([3e-4, 1 - 3e-4], 0.5, 30_000, rng=0)
+    np.savetxt("draws.csv", draws, fmt=spelling, delimiter=",")
+    assert check("draws.csv --x0 0.0001 --tau 0.5 --psi 0").exit_code == 0
+
+
 @pytest.mark.skipif(not PEER.exists(), reason="needs the shared draws")
 def test_a_real_file():
     assert check(f"{PEER} --x0 0.5,0.5 --tau 0.5 --psi 1.75 --pi 4/7,3/7").exit_code == 0
@@ -72,7 +80,7 @@ def test_a_finite_population(form):
     assert outcome.exit_code == 0
     assert "τ = 0.3 and ψ = 0" in outcome.stdout
     assert check("drift.csv --x0 0.2 --copies 30 --generations 11").exit_code == 1
-    assert "--copies" in check("drift.csv --x0 0.2 --tau 0.3 --psi 0").stdout
+    assert "--copies" in check("drift.csv --x0 0.2 --tau 0.3 --psi 0").output
 
 
 def test_a_function_in_the_current_folder_and_the_command_that_repeats_a_case():

@@ -1,4 +1,5 @@
 import gzip
+from functools import partial
 
 import numpy as np
 import pytest
@@ -78,6 +79,7 @@ def test_a_spreadsheet_error_that_starts_a_row_is_no_comment(tmp_path, cell, val
         ("", "no row of numbers"),
         ("A,C,G\n", "no row of numbers"),
         ("A,C,G\n" + table().replace("0.375", "about 0.4"), "line 5 has 'about 0.4'"),
+        ("gen,A,C,G\n1,a,b,0\n" + table(index="1"), "line 2 has 'a'"),
         (table() * 200 + "0.5,0.2", "line 1001 has 2 cells"),
         (table([[0.5, 0.5]] * 3), "2 columns of draws, but there are 3 letters"),
     ],
@@ -109,6 +111,7 @@ def test_a_numbered_row_with_nothing_else_is_a_missing_draw_even_at_the_top(tmp_
         "tau,x\n" + table(FREQUENCIES, index="0.75"),
         "x,Generation\n" + table(FREQUENCIES).replace("\n", ",50\n"),
         "# replicate tau x\n" + table(FREQUENCIES, separator=" ", index="7 0.5"),
+        "cycle,freq\n-,%\n" + table(FREQUENCIES, index="301"),
         ",tau,x\n" + table(FREQUENCIES, index="{},0.5"),
         table(FREQUENCIES, index="0.5"),
     ],
@@ -117,9 +120,50 @@ def test_a_column_of_times_is_not_taken_for_a_letter(tmp_path, text):
     assert read(tmp_path, text, letters=2).tolist() == FREQUENCIES
 
 
-def test_rows_at_several_times_are_refused(tmp_path):
-    with pytest.raises(ValueError, match="several times, 1 to 5"):
+def test_rows_at_other_times_are_refused(tmp_path):
+    with pytest.raises(ValueError, match=r"has none at 0\.5: its times run from 1 to 5"):
         read(tmp_path, "generation,x\n" + table(FREQUENCIES, index="{}"), letters=2)
+
+
+LONG = [(path, time, 0.125 * path + time / 64) for path in (1, 2, 3) for time in (0, 5, 10, 20)]
+
+
+@pytest.mark.parametrize("times", [(5, 10, 20), (0, 20), (10,)])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "replicate,generation,freq\n" + table(LONG),
+        "Rep;Cycle;p\n" + table(sorted(LONG, key=lambda row: row[1]), ";").replace(".", ","),
+        ",run,tick,A,a\n" + table([(f"run {path}", time, x, 1 - x) for path, time, x in LONG], index="{}"),
+        "generation freq\n" + table([row[1:] for row in LONG], " "),
+    ],
+)
+def test_paths_in_long_format(tmp_path, text, times):
+    found = read(tmp_path, text, letters=2, times=times).reshape(3, len(times), -1)[..., 0]
+    assert found.tolist() == [[0.125 * path + time / 64 for time in times] for path in (1, 2, 3)]
+
+
+@pytest.mark.parametrize("fixed", [0, 40])
+def test_a_log_may_stop_only_where_its_path_must_stay(tmp_path, fixed):
+    (path := tmp_path / "log.csv").write_text(f"rep,gen,n\na,1,3\na,2,{fixed}\nb,1,2\nb,2,1\nb,3,4\n")
+    with open_draws(path, 2, 40, (1, 3), absorbing=True) as rows:
+        assert rows.read(0, 2).tolist() == [[3, fixed], [2, 4]]
+    with pytest.raises(ValueError, match="replicate 'a' has none at 3"):
+        read_file(path, 2, 40, (1, 3))
+    with pytest.raises(ValueError, match="replicate 'b' has none at 4"), open_draws(path, 2, 40, (1, 4), True):
+        pass
+
+
+def test_a_replicate_that_is_logged_twice_is_refused(tmp_path):
+    with pytest.raises(ValueError, match="replicate '1' has two rows at the time 0"):
+        read(tmp_path, "replicate,generation,freq\n" + table(LONG * 2), letters=2, times=(5, 10))
+
+
+@pytest.mark.parametrize("copies", [None, 25])
+def test_decimal_commas_are_told_from_two_columns_of_counts(tmp_path, copies):
+    column = partial(read, tmp_path, letters=2, copies=copies)
+    assert column("1\n0,04\n0\n0,2\n0\n").ravel().tolist() == [1, 0.04, 0, 0.2, 0]
+    assert column("0,25\n" * 3)[0].tolist() == ([0, 25] if copies else [0.25])
 
 
 def test_paths_under_a_header_of_their_times(tmp_path):

@@ -101,8 +101,8 @@ def test_a_sample_passes_once_stated_and_is_suggested_until_then(form):
     counts = np.random.default_rng(1).hypergeometric(*whole.T, 50)
     table = {"counts": counts, "frequencies": counts / 50, "both counts": np.stack([counts, 50 - counts], 1)}[form]
     unstated = check(table, "--x0 0.5 --copies 200 --generations 40")
-    assert unstated.exit_code == 1
-    assert "Likely cause" in unstated.stdout and "--sample-size" in unstated.stdout
+    assert unstated.exit_code == (2 if form == "both counts" else 1)
+    assert "--sample-size" in unstated.output
     assert check(table, "--x0 0.5 --copies 200 --generations 40 --sample-size 50").exit_code == 0
     assert check(table, "--x0 0.5 --copies 200 --generations 80 --sample-size 50").exit_code == 1
 
@@ -190,13 +190,79 @@ def test_paths_pass_but_not_with_their_times_shuffled_between_rows():
     assert "FAIL  Each step of a path" in shuffled.stdout
 
 
+@pytest.mark.parametrize("form", ["counts", "frequencies", "float32"])
+def test_a_new_mutation(form):
+    counts = simulate([0.001, 0.999], [1000] * 300, 5000)[:, -1, 0]
+    table = {"counts": counts, "frequencies": counts / 1000, "float32": np.float32(counts / 1000)}[form]
+    assert (counts == 0).mean() > 0.99
+    assert check(table, "--x0 0.001 --copies 1000 --generations 300").exit_code == 0
+    assert check(table, "--x0 0.02 --copies 1000 --generations 300").exit_code == 1
+
+
+@pytest.mark.parametrize("scale", [1, 1000])
+def test_a_function_whose_first_draws_have_all_lost_the_mutation(scale):
+    def draw(x0, generations, size, seed):
+        counts = simulate(x0, [1000] * generations, size, seed=seed)[:, -1, 0]
+        return counts / scale if size > 250 else 0.0 * counts
+
+    assert_sampler(draw, WrightFisher(0, [0.5, 0.5]), x0=[1, 999], copies=1000, generations=50, draws=2000)
+
+
+def test_a_sweep_in_a_large_population():
+    counts = simulate([0.05, 0.95], [30_000] * 400, 2000, haploid(1.01, 1))[:, -1, 0]
+    outcome = check(counts, "--x0 0.05 --copies 30000 --generations 400 --fitness 1.01,1")
+    assert (outcome.exit_code, "stand" in outcome.stdout) == (0, False)
+
+
+@pytest.mark.parametrize(
+    ("header", "other", "words"),
+    [("size,freq", 301, "column 1 ('size') and column 2 ('freq')"), ("", np.nan, "column 1 and column 2")],
+)
+def test_a_file_that_may_have_been_misread_is_bad_input(header, other, words):
+    np.savetxt("log.csv", [[other, 0.25], [other, 0.5]] * 50, delimiter=",", header=header, comments="")
+    outcome = CliRunner().invoke(app, shlex.split("check log.csv --x0 0.5 --copies 100 --generations 300"))
+    assert (outcome.exit_code, words in outcome.stderr) == (2, True)
+
+
+@cache
+def long_paths():
+    return np.hstack([np.full((1000, 1), 0.5), simulate([0.5, 0.5], [200] * 30, 1000)[..., 0] / 200])
+
+
+LONG_PATHS = "--x0 0.5 --copies 200 --generations 0..30"
+
+
+def test_a_thousand_right_paths_pass():
+    assert check(long_paths(), LONG_PATHS).exit_code == 0
+
+
+@pytest.mark.parametrize("generation", [3, 16, 29])
+def test_one_step_that_joins_unrelated_paths_fails(generation):
+    paths = long_paths().copy()
+    paths[:, generation:] = paths[::-1, generation:]
+    outcome = check(paths, LONG_PATHS)
+    assert (outcome.exit_code, f"generations = {generation - 1} were" in " ".join(outcome.stdout.split())) == (1, True)
+
+
+@pytest.mark.parametrize("value", [np.nan, 7.5, -1])
+@pytest.mark.parametrize(("rows", "generation", "status"), [(slice(None), 2, 2), (900, 2, 1), (900, 0, 2)])
+def test_every_value_of_a_path_is_validated(value, rows, generation, status):
+    paths = long_paths().copy()
+    paths[rows, generation] = value
+    outcome = check(paths, LONG_PATHS)
+    assert outcome.exit_code == status
+    assert f"column {generation + 1}" in outcome.stderr if status == 2 else "row 901" in outcome.stdout
+
+
 def test_paths_of_the_diffusion_that_open_with_their_start():
     wf, states = WrightFisher(2, [0.2, 0.3, 0.5]), [np.tile([0.5, 0.25, 0.25], (10_000, 1))]
     for seed, step in enumerate((0.1, 0.2)):
         states.append(wf.sample(states[-1], step, rng=seed))
     setting = "--x0 0.5,0.25,0.25 --psi 2 --pi 0.2,0.3,0.5 --tau 0,0.1,0.3"
     assert check(np.hstack(states), setting).exit_code == 0
-    assert check(np.hstack([*states[:2], states[2][::-1]]), setting).exit_code == 1
+    # The first letter's path is whole, and the other two share what it leaves as another path does.
+    shares = states[2][::-1, 1:] / (1 - states[2][::-1, :1])
+    assert check(np.hstack([*states[:2], states[2][:, :1], shares * (1 - states[2][:, :1])]), setting).exit_code == 1
 
 
 @pytest.mark.parametrize(
@@ -209,11 +275,12 @@ def test_paths_of_the_diffusion_that_open_with_their_start():
         ("--psi 0 --tau 1 --fitness 1,1", "takes --selection"),
         ("--copies 10 --generations 5 --epochs 3:10,2:10", "rise in time"),
         ("--copies 10 --generations 5 --epochs 3", "pairs of a start and a size"),
-        ("--copies 1000000 --generations 9000 --fitness 1.1,1", "must be simulated"),
+        ("--copies 1000000 --generations 90000 --fitness 1.1,1", "generations × √copies is at most"),
+        ("--copies 10 --generations 9000 --fitness 1.1,1,1 --x0 3,3,4", "must be simulated"),
         ("--psi 1 --tau 1 --pi uniform:x", "uniform:C"),
     ],
 )
 def test_bad_input_is_refused(arguments, cause):
-    outcome = check([0.5] * 10, f"--x0 0.5 {arguments}")
+    outcome = check([[3, 3, 4] if "3,3,4" in arguments else 0.5] * 10, f"--x0 0.5 {arguments}")
     assert outcome.exit_code == 2
     assert cause in outcome.stderr

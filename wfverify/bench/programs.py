@@ -15,9 +15,9 @@ from wfverify import get_threads
 from wfverify.bench.stage import Call, TimingStage
 from wfverify.bench.work import Batch, Work
 from wfverify.checks.context import FALSE_ALARM, Context
+from wfverify.checks.files import check_file
 from wfverify.checks.repeating import Repeat
 from wfverify.checks.statistics.measure import measure
-from wfverify.checks.sweeps import check_file
 from wfverify.results import Outcome
 from wfverify.subjects.rounding import Precision
 from wfverify.truth.laws import Diffusion

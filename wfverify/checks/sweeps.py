@@ -1,11 +1,10 @@
-"""Findings on a user's file of draws, or on a sampler swept over starts and times."""
+"""Findings on a user's sampler, swept over starts and times."""
 
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,71 +12,22 @@ import numpy as np
 from wfverify.checks import scan as scans
 from wfverify.checks.context import CHUNK_NUMBERS, FALSE_ALARM, Chunk, Context
 from wfverify.checks.diagnosis.draws import Suspect, likely_cause
-from wfverify.checks.paths import STEPS_CLAIM, judge_steps
 from wfverify.checks.repeating import Repeat
 from wfverify.checks.scan import Scan, failing_ranges
 from wfverify.checks.sweep_cases import TIMES, case_name, case_options, case_parameters, start_name, time_of
 from wfverify.checks.verdict import CLAIM, SAMPLE_NUMBERS, Verdict, judge_draws
 from wfverify.processes.shared import inputs
 from wfverify.results import CDF_GAP, Finding, Outcome, Probe
-from wfverify.subjects.files import open_draws
 from wfverify.subjects.functions import FunctionFault, call
 from wfverify.subjects.rounding import find_rounding
 from wfverify.truth.laws import Diffusion
 from wfverify.truth.populations import Population
-from wfverify.truth.samples import StatedLaw, lattice_of, unsampled
+from wfverify.truth.samples import StatedLaw, unsampled
 
 DRAWS = 500_000
 MOST_DRAWS = 10**12
-MOST_TIMES_OF_A_PATH = 12
 _FIGURES_KEPT = 2
 _SCAN_CALLS, _SCAN_NUMBERS = 4096, 2**27
-
-
-def check_file(path: Path, law: StatedLaw, repeat: Repeat, *, draws: int | None, tolerance: float) -> list[Finding]:
-    """All of the file's rows, or the first `draws`."""
-    return check_paths(path, [law], repeat, draws=draws, tolerance=tolerance)
-
-
-def check_paths(
-    path: Path, laws: Sequence[StatedLaw], repeat: Repeat, *, draws: int | None, tolerance: float, skip: int = 0
-) -> list[Finding]:
-    """Each row is one path: after `skip` copies of the start, a draw of each law in turn."""
-    _check_depth(DRAWS if draws is None else draws, tolerance)
-    times = [0] * skip + [time_of(law)[1] for law in laws]
-    with open_draws(path, laws[0].letters, lattice_of(laws[0]), times) as stored:
-        count, width = draws or stored.count, stored.columns // len(times)
-        if count > stored.count:
-            raise ValueError(f"{path} holds {stored.count:,} draws, and --draws asks for {count:,}")
-
-        def read(i: int, chunk: Chunk) -> np.ndarray:
-            return stored.read(chunk.start, chunk.size, slice((skip + i) * width, (skip + i + 1) * width))
-
-        tested = np.unique(np.linspace(0, len(laws) - 1, MOST_TIMES_OF_A_PATH).round().astype(int)).tolist()
-        head, alarm = Chunk(0, min(count, max(SAMPLE_NUMBERS // laws[0].letters, 16)), 0), FALSE_ALARM
-        alarm /= len(tested) + (len(tested) > 1)
-        cases = []
-        for i in tested:
-            context = Context(case_name(laws[i]), false_alarm=alarm)
-            judge = partial(judge_draws, context, laws[i], partial(read, i), read(i, head), tolerance=tolerance)
-            cases.append(_Judged.of(laws[i], partial(judge, draws=count, independence_draws=count)))
-        _explain(cases, [], 0)
-        if len(times) == 1:
-            return [cases[0].finding(repeat)]
-        findings = [case.finding(lambda **_: repeat()) for case in cases]
-        if len(tested) > 1 and all(case.verdict.outcome.passed for case in cases):
-            started = time.perf_counter()
-            reads = [(laws[i], partial(read, i)) for i in tested]
-            if outcome := judge_steps(Context("steps", false_alarm=alarm), reads, head, count, tolerance):
-                seconds = time.perf_counter() - started
-                findings.append(
-                    Finding(name="steps", claim=STEPS_CLAIM, command=repeat(), seconds=seconds, outcome=outcome)
-                )
-            else:
-                cases[0].verdict.outcome.not_covered.append("whether a row's times belong to one path")
-        if len(tested) < len(laws):
-            cases[0].verdict.outcome.not_covered.append(f"{len(laws) - len(tested):,} of a path's {len(laws):,} times")
-        return findings
 
 
 def check_sampler(
@@ -96,18 +46,18 @@ def check_sampler(
 
     The sweep also scans between the cases: over every start of the kind `starts`, and with `every_time` over all τ.
     """
-    _check_depth(draws, tolerance)
+    check_depth(draws, tolerance)
     seed = inputs.whole_number("seed", seed, 0, 2**63)
     cases = []
     for law in track(laws):
         context = Context(case_name(law), seed, FALSE_ALARM / (len(laws) + 2))
-        cases.append(_Judged.of(law, partial(_judge_sampler, context, law, draw, draws, tolerance)))
+        cases.append(Judged.of(law, partial(_judge_sampler, context, law, draw, draws, tolerance)))
     started, scanned = time.perf_counter(), []
     if isinstance(laws[0], Diffusion):
         for times, points in _scan_plans(laws, starts, every_time, seed):  # type: ignore[arg-type]
             context = Context(f"scan of {len(times)} times", seed, FALSE_ALARM / (len(laws) + 2))
             scanned.append(_scan(context, draw, laws[0], times, points, draws, tolerance))
-    cause = _explain(cases, [suspect for scan in scanned for suspect in scan.suspects], seed)
+    cause = explain(cases, [suspect for scan in scanned for suspect in scan.suspects], seed)
     findings = [case.finding(repeat) for case in cases]
     if len(laws) == 1:
         return findings
@@ -125,13 +75,13 @@ def check_sampler(
 
 
 @dataclass(frozen=True)
-class _Judged:
+class Judged:
     law: StatedLaw
     verdict: Verdict
     seconds: float
 
     @classmethod
-    def of(cls, law: StatedLaw, judge: Callable[[], Verdict]) -> "_Judged":
+    def of(cls, law: StatedLaw, judge: Callable[[], Verdict]) -> "Judged":
         started = time.perf_counter()
         try:
             verdict = judge()
@@ -161,7 +111,7 @@ class _Scanned:
     only_letters: Sequence[int] = ()
 
 
-def _explain(cases: list[_Judged], others: list[Suspect], seed: int) -> str:
+def explain(cases: list[Judged], others: list[Suspect], seed: int) -> str:
     """Gives all the cases with a wrong law the one cause that fits them."""
     wrong = [case.verdict for case in cases if case.verdict.suspect]
     suspects = others + [verdict.suspect for verdict in wrong if verdict.suspect]
@@ -174,7 +124,7 @@ def _explain(cases: list[_Judged], others: list[Suspect], seed: int) -> str:
     return cause
 
 
-def _check_depth(draws: int, tolerance: float) -> None:
+def check_depth(draws: int, tolerance: float) -> None:
     inputs.whole_number("draws", draws, 1, MOST_DRAWS)
     if not 0 <= tolerance < 1:
         raise ValueError(f"tolerance is a distance between CDFs, from 0 to under 1, got {tolerance}")
@@ -263,7 +213,7 @@ def _scan(
     return _Scanned(outcome, suspects, scan.only_letters)
 
 
-def _overview(cases: list[_Judged], scanned: list[_Scanned], cause: str, starts: str | None) -> Outcome:
+def _overview(cases: list[Judged], scanned: list[_Scanned], cause: str, starts: str | None) -> Outcome:
     deep, wide = [case.verdict.outcome for case in cases], [scan.outcome for scan in scanned]
     wrong = [outcome for outcome in deep + wide if outcome.status == "fail"]
     worst = max(wrong or deep, key=lambda outcome: (outcome.unit == CDF_GAP, outcome.error or 0))

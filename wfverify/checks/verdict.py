@@ -7,19 +7,19 @@ import numpy as np
 
 from wfverify.checks import bounds
 from wfverify.checks.context import Chunk, Context
-from wfverify.checks.diagnosis import signs
 from wfverify.checks.diagnosis.draws import Suspect, likely_cause
 from wfverify.checks.diagnosis.faults import scaled
+from wfverify.checks.reading import Reading
 from wfverify.checks.sources import Source
 from wfverify.checks.statistics.independence import judge_independence, repeats
 from wfverify.checks.statistics.marginals import Marginal
 from wfverify.checks.statistics.measure import OFF_SIMPLEX, Measurement, measure
 from wfverify.checks.statistics.raw_moments import judge_raw_moments
 from wfverify.results import CDF_GAP, Outcome
-from wfverify.subjects.rounding import Precision, Rounding, find_rounding
+from wfverify.subjects.rounding import Precision, Rounding
 from wfverify.truth.laws import Diffusion, Group
 from wfverify.truth.populations import Population
-from wfverify.truth.samples import StatedLaw, lattice_of, unsampled
+from wfverify.truth.samples import StatedLaw, unsampled
 from wfverify.truth.selected import SelectedDiffusion
 
 CLAIM = "The draws are independent, and have the true law."
@@ -89,45 +89,6 @@ def _add_time_in_sight(outcome: Outcome, law: Diffusion, measurement: Measuremen
         outcome.not_covered.append(f"a wrong time scale at τ = {law.tau:g}, which needs more draws or more digits")
 
 
-@dataclass(frozen=True)
-class Reading:
-    """How stored rows become points of the simplex."""
-
-    rounding: Rounding
-    lattice: int | None
-    counts: bool
-
-    @classmethod
-    def of(cls, sample: np.ndarray, law: StatedLaw) -> "Reading":
-        lattice = lattice_of(law)
-        if lattice and _are_counts(sample, law, lattice):
-            return cls(Rounding(Precision.of(float), "counts", 0 if sample.shape[1] == 1 else None), lattice, True)
-        return cls(find_rounding(sample), lattice, False)
-
-    @property
-    def precision(self) -> Precision:
-        return Precision.of(float) if self.lattice else self.rounding.precision
-
-    def as_stored(self, rows: np.ndarray) -> np.ndarray:
-        points = np.asarray(rows, np.float64) / (self.lattice if self.lattice and self.counts else 1)
-        return np.hstack([points, 1 - points]) if points.shape[1] == 1 else points
-
-    def __call__(self, rows: np.ndarray) -> np.ndarray:
-        """A row that is not whole copies becomes NaN, which the measurement reports with its number."""
-        points = self.as_stored(rows)
-        if not self.lattice:
-            return points
-        with np.errstate(invalid="ignore"):
-            nearest = np.round(points * self.lattice) / self.lattice
-            whole = abs(points - nearest) <= self.rounding.precision.of_sum(1, 1) + 1e-9
-        return np.where(whole, points if self.blurs_counts else nearest, np.nan)
-
-    @property
-    def blurs_counts(self) -> bool:
-        """Too few digits were kept to tell one count from the next."""
-        return bool(self.lattice and self.lattice * self.rounding.precision.of_sum(1, 1) > 0.4)
-
-
 def judge_draws(
     context: Context,
     law: StatedLaw,
@@ -137,11 +98,12 @@ def judge_draws(
     draws: int,
     independence_draws: int,
     tolerance: float,
+    reading: Reading | None = None,
 ) -> Verdict:
-    """`read` gives rows as the user stored them, and `sample` is some such rows."""
-    reading = Reading.of(sample, law)
+    """`read` gives rows as the user stored them. `sample` is some such rows, which show the `reading` by default."""
+    reading = reading or Reading.of(sample, law)
     rounding = reading.rounding
-    precision = rounding.precision if reading.blurs_counts else reading.precision
+    precision = reading.precision
 
     def source(chunk: Chunk) -> np.ndarray:
         return reading(read(chunk))
@@ -153,7 +115,7 @@ def judge_draws(
     verdict = judge_law(part(_LAW_SHARE, ""), law, source, draws, precision, tolerance, groups)
     outcome, points = verdict.outcome, reading.as_stored(sample)
     if outcome.unit == OFF_SIMPLEX:
-        outcome.cause = _why_unreadable(points, reading)
+        outcome.cause = reading.why_invalid(sample)
         return verdict
 
     independence = judge_independence(
@@ -176,33 +138,6 @@ def judge_draws(
     if rounding.description != "float64":
         outcome.summary += f" (read as {rounding.description})"
     return verdict
-
-
-def _are_counts(sample: np.ndarray, law: StatedLaw, lattice: int) -> bool:
-    finite = sample[np.isfinite(sample)]
-    whole = finite[finite == finite.round()]
-    if len(whole) <= 0.99 * len(finite):
-        return False
-    if (whole > 1).any() or sample.shape[1] > 1:
-        return bool(np.nansum(sample, axis=1).max() > 1)
-    # In one column of zeros and ones, 1 is a single copy or fixation: whichever the law makes likelier.
-    none, one, all_but_one = law.cdf([0], np.array([0.5, 1.5, lattice - 0.5]) / lattice)
-    return bool(one - none > 1 - all_but_one)
-
-
-def _why_unreadable(points: np.ndarray, reading: Reading) -> str:
-    points, lattice = points[np.isfinite(points).all(axis=1)], reading.lattice
-    if not points.size or not lattice:
-        return signs.why_off_simplex(points, reading.rounding.precision)
-    totals = np.round(points.sum(axis=1) * lattice)
-    if reading.counts and np.ptp(totals) == 0 and totals[0] != lattice:
-        return f"counts in a sample or population of {totals[0]:.0f}, not {lattice} (see --sample-size and --copies)"
-    if not reading.counts and np.isnan(reading(points)).any():
-        size = signs.lattice_size(points)
-        return f"values that are not multiples of 1/{lattice}" + (
-            f", but of 1/{size} (see --sample-size)" if size else ""
-        )
-    return ""
 
 
 def _sample_hint(law: StatedLaw, points: np.ndarray) -> str:

@@ -230,6 +230,7 @@ def _require_consistent(options: dict[str, Any], is_function: bool) -> None:
 def _check_draws(target: str, options: dict[str, Any], is_function: bool) -> "list[Finding]":
     from wfverify.checks import sweep_cases as cases
     from wfverify.checks import sweeps
+    from wfverify.checks.files import check_paths
     from wfverify.checks.repeating import Repeat
     from wfverify.report.wording import counted
     from wfverify.subjects.functions import load_function
@@ -252,7 +253,7 @@ def _check_draws(target: str, options: dict[str, Any], is_function: bool) -> "li
 
     repeat, draws, tolerance = Repeat(target, options), options["draws"], options["tolerance"] or 0.0
     if not is_function:
-        return sweeps.check_paths(Path(target), laws, repeat, draws=draws, tolerance=tolerance, skip=skip)
+        return check_paths(Path(target), laws, repeat, draws=draws, tolerance=tolerance, skip=skip)
     return sweeps.check_sampler(
         load_function(target),
         laws,

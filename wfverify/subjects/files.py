@@ -1,5 +1,7 @@
 """A file of draws as rows on disk, so that memory does not grow with the file."""
 
+import csv
+import gzip
 import math
 import os
 import pickle
@@ -38,6 +40,11 @@ class StoredRows:
     dtype: np.dtype
     offset: int = 0
     by_column: bool = False
+    names: Sequence[str] = ()
+    """How a message names each column of a text file."""
+
+    def name(self, column: int) -> str:
+        return self.names[column % len(self.names)] if self.names else f"column {column + 1}"
 
     @property
     def end(self) -> int:
@@ -64,15 +71,15 @@ class StoredRows:
 
 @contextmanager
 def open_draws(
-    path: Path, letters: int, copies: int | None = None, times: Sequence[float] = (math.nan,)
+    path: Path, letters: int, copies: int | None = None, times: Sequence[float] = (math.nan,), absorbing: bool = False
 ) -> Iterator[StoredRows]:
     """A row holds a draw at each of `times`, as `letters` columns, or as one column for two letters."""
     if not path.exists() or path.is_dir():
         raise ValueError(f"cannot read {path}: {'it is a folder' if path.is_dir() else 'there is no such file'}")
     with ExitStack() as stack:
         try:
-            rows = _open(stack, path, RowForm(letters, copies, times))
-        except (ValueError, TokenError, EOFError, OSError, zipfile.BadZipFile, zlib.error) as error:
+            rows = _open(stack, path, RowForm(letters, copies, times, absorbing))
+        except (ValueError, TokenError, EOFError, OSError, zipfile.BadZipFile, zlib.error, csv.Error) as error:
             raise ValueError(f"cannot read {path}: {error}") from error
         yield rows
 
@@ -86,13 +93,18 @@ def _open(stack: ExitStack, path: Path, expected: RowForm) -> StoredRows:
         raise ValueError(
             f"{kind} files are not read. Save the draws as .npy, .npz, .safetensors, .pt or delimited text"
         )
+    names: list[str] = []
     if suffix == ".npy":
         file, size = stack.enter_context(path.open("rb")), path.stat().st_size
         if (first := _npy_rows(file, expected, size)).end == size:
             return first
         blocks = _appended_blocks(file, expected, size)
+    elif suffix in readers:
+        blocks = readers[suffix](path, expected)
     else:
-        blocks = readers.get(suffix, delimited.blocks)(path, expected)
+        # Only titles and headers can hold anything but ASCII.
+        text = (gzip.open if name.endswith(".gz") else open)(path, "rt", encoding="utf-8-sig", errors="replace")
+        names, blocks = delimited.read_table(stack.enter_context(text), expected)
     spool, count, kinds = stack.enter_context(tempfile.TemporaryFile()), 0, set()  # noqa: SIM115
     for block in blocks:
         spool.write(block.tobytes())
@@ -100,7 +112,7 @@ def _open(stack: ExitStack, path: Path, expected: RowForm) -> StoredRows:
         kinds.add((block.shape[1], block.dtype))
     if len(kinds) > 1:
         raise ValueError("its arrays differ in type or in their number of columns")
-    return StoredRows(spool, count, *kinds.pop())
+    return StoredRows(spool, count, *kinds.pop(), names=names)
 
 
 def _columns(shape: tuple[int, ...], expected: RowForm) -> int:

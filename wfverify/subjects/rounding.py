@@ -53,10 +53,14 @@ class Rounding:
         return Precision(self.precision.relative, self.precision.of_sum(1, 1), self.precision.row_sum)
 
 
+def informative(rows: np.ndarray) -> np.ndarray:
+    """The finite rows that hold something besides 0 and 1, which look the same in any format."""
+    return rows[np.isfinite(rows).all(axis=1) & ((rows != 0) & (rows != 1)).any(axis=1)]
+
+
 def find_rounding(sample: np.ndarray) -> Rounding:
     """`sample` has a row for each draw, in the type that it came in."""
-    sample = sample[: max(_SAMPLE_NUMBERS // sample.shape[1], 16)]
-    sample = sample[np.isfinite(sample).all(axis=1)]
+    sample = informative(sample)[: max(_SAMPLE_NUMBERS // sample.shape[1], 16)]
     only_letter = only_stored_letter(sample)
     values = sample if only_letter is None else sample[:, only_letter]
     dtype = np.dtype(sample.dtype.name if sample.dtype.kind == "f" and sample.dtype.itemsize < 8 else np.float64)
@@ -101,7 +105,7 @@ def _was_float32(values: np.ndarray, slack: np.ndarray) -> bool:
 def only_stored_letter(sample: np.ndarray) -> int | None:
     if sample.shape[1] == 1:
         return 0
-    if sample.shape[1] == 2:
+    if sample.shape[1] == 2 and len(sample):
         for letter in (0, 1):
             if (1 - sample[:, letter] == sample[:, 1 - letter]).all():
                 return letter

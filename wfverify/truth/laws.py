@@ -25,6 +25,10 @@ _NEAR_ZERO = 10.0 ** -np.array([16, 20, 30, 37, 50, 100, 200, 300])
 _LANDMARKS = np.concatenate([_NEAR_ZERO, _NEAR_ENDS, np.arange(2, 9) / 10, 1 - _NEAR_ENDS])
 
 
+class OutOfReach(ValueError):
+    """The true law cannot be computed for these parameters."""
+
+
 def mass(point: Sequence[float], group: Group) -> float:
     return min(math.fsum(point[i] for i in group), 1)
 

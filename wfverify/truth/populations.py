@@ -34,7 +34,7 @@ class Population:
     """Of each genotype. Haploids of fitness w act as genotypes of fitness w_i w_j."""
     epochs: tuple[tuple[int, int], ...] = ()
     """(generation, copies): each later generation has this many copies."""
-    largest_exact: int = chain.MOST_COPIES
+    largest_exact: int = chain.MOST_DENSE_COPIES
 
     @property
     def psi(self) -> float:
@@ -68,11 +68,11 @@ class Population:
     def route(self) -> Literal["chain", "diffusion", "simulation"]:
         if self.fitness and self.letters > 2:  # One letter's count is then no Markov chain.
             return "simulation"
-        if max(copies for _, copies in self.stretches) <= self.largest_exact:
+        if max(copies for _, copies in self.stretches) <= self.largest_exact or self.generations == 1:
             return "chain"
         sigma = self.copies * np.ptp(np.log(self.fitness)) / 2 if self.fitness else 0
         in_reach = self.stretches[-1][0] > _FEWEST_GENERATIONS and sigma <= _STRONGEST
-        return "diffusion" if in_reach or not (self.fitness or self.epochs) else "simulation"
+        return "diffusion" if in_reach or not (self.fitness or self.epochs) else "chain"
 
     @property
     def caveat(self) -> str:
@@ -88,7 +88,7 @@ class Population:
         if self.route == "simulation":
             return math.sqrt(math.log(2 * len(self.groups()) / _SIMULATION_ALARM) / (2 * len(self._simulated)))
         if self.route == "chain":
-            return 1e-15 * self.generations
+            return sum(generations * max(1e-15, 5e-20 * copies) for generations, copies in self.stretches)
         # Each term is a first-order error of the limit. The tests hold their sum to the chain at its largest size.
         selection = float(np.ptp(np.log(self.fitness))) if self.fitness else 0.0
         drift = sum(0.05 / generations + 1 / copies for generations, copies in self.stretches)
@@ -151,6 +151,6 @@ class Population:
         x = np.tile(self.x0, (min(_SIMULATED_COUNTS // max(work, 10 * self.letters), _MOST_PATHS), 1))
         for generations, copies in self.stretches:
             for _ in range(generations):
-                counts = rng.multinomial(copies, forces.chances(x).clip(0, 1))
+                counts = rng.multinomial(copies, forces.probabilities(x).clip(0, 1))
                 x = counts / copies
         return counts

@@ -13,6 +13,8 @@ from numpy.typing import ArrayLike
 from scipy import linalg, sparse, special
 from scipy.sparse.linalg import expm_multiply
 
+from wfverify.truth.laws import OutOfReach
+
 MOST_MONOMIALS = 200_000
 MOST_MOMENT_WORK = 5e9  # Monomials times products with their matrix.
 MOST_DEGREE = 1200
@@ -55,7 +57,7 @@ def selected_moments(
     cells = math.prod((highest + 1).tolist())
     rate = sum(time * degree * ((degree / size + psi) / 2 + spread) for time, size in stretches)
     if cells > MOST_MONOMIALS * math.factorial(min(letters, 3)) or not cells * rate < MOST_MOMENT_WORK:
-        raise ValueError("the true moments are out of reach: too many letters, too strong selection or too long a time")
+        raise OutOfReach("the true moments are out of reach: too many letters, too strong selection or too long a time")
     k = np.indices(highest + 1).reshape(letters, -1).T
     k = k[k.sum(axis=1) <= degree]
     index = np.full(highest + 3, -1)  # With a margin, which also takes the power −1.
@@ -177,4 +179,4 @@ def _converged_means(
         if np.abs(cdf - earlier).max() < CDF_ERROR / 4:
             return solution
         terms, earlier = terms * 4 // 3, cdf
-    raise ValueError("the true CDF is out of reach: the last epoch is too short, or mutation or selection too strong")
+    raise OutOfReach("the true CDF is out of reach: the last epoch is too short, or mutation or selection too strong")
