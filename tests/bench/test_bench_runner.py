@@ -9,9 +9,10 @@ from scipy.stats import binom
 from wfverify.bench import estimates, runner
 from wfverify.bench.case import TimedCase
 from wfverify.bench.stage import Skip
-from wfverify.bench.timings import Accuracy, Target
+from wfverify.bench.timings import Target
 from wfverify.bench.work import Batch, Work
 from wfverify.report import speed
+from wfverify.results import Outcome
 
 
 class Clock:
@@ -40,7 +41,7 @@ class Takes(Work):
         return call
 
     def check(self, stage, false_alarm):
-        return Accuracy(passed=self.right, summary="as planted")
+        return Outcome(passed=self.right, summary="as planted")
 
 
 def raising(error):

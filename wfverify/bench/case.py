@@ -46,7 +46,11 @@ class TimedCase:
     def check(self, stage: TimingStage) -> Accuracy | None:
         """Seeded afresh, so that the error does not depend on which cases ran before."""
         stage.rng = np.random.default_rng(0)
-        return self.work.check(stage, FALSE_ALARM / MOST_CASES)
+        if (outcome := self.work.check(stage, FALSE_ALARM / MOST_CASES)) is None:
+            return None
+        summary = f"{outcome.summary}. Likely cause: {outcome.cause}" if outcome.cause else outcome.summary
+        found = outcome.model_dump(include={"passed", "error", "draws"})
+        return Accuracy(**found, summary=summary, sampling_error=outcome.noise or 0.0)
 
 
 def yardstick(device: Device) -> tuple[str, type[Floor | CuPyDirichlet]]:

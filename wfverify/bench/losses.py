@@ -8,37 +8,36 @@ import numpy as np
 from scipy.special import softmax
 from scipy.stats import ks_2samp
 
-from wfverify import Discrete, Gaussian, Moran, MutationOnly, rates
 from wfverify.backends.place import locate
 from wfverify.bench.stage import Call, Skip, TimingStage
-from wfverify.bench.timings import Accuracy
-from wfverify.bench.values import judge_values
+from wfverify.bench.values import compared
 from wfverify.bench.work import Batch, Work
+from wfverify.checks.case import ProcessCase
+from wfverify.checks.judge import judge
+from wfverify.checks.measurements import Means, Measurement, Violations
 from wfverify.processes.protocol import Process
+from wfverify.results import Outcome
 from wfverify.truth.process_laws import true_law
 from wfverify.truth.processes import ProcessLaw
 
 ProcessKind = Literal["masking", "discrete", "gaussian", "gaussian-16", "wright-fisher", "mutation-only", "moran"]
+PROCESSES: dict[ProcessKind, dict[str, Any]] = {
+    "masking": {"kind": "discrete", "rates": "absorbing"},
+    "discrete": {"kind": "discrete"},
+    "gaussian": {"kind": "gaussian"},
+    "gaussian-16": {"kind": "gaussian", "dimensions": 16},
+    "wright-fisher": {"kind": "simplex"},
+    "mutation-only": {"kind": "mutation"},
+    "moran": {"kind": "moran"},
+}
 CHECKED_NUMBERS = 2**16
-NUDGE = 1e-4
+DIFFERENCE_STEP = 1e-4
 
 
 @lru_cache(maxsize=2)
 def _build(kind: ProcessKind, batch: Batch, copies: int) -> Process:
-    match kind:
-        case "masking":
-            return Discrete(rates.absorbing(batch.letters))
-        case "discrete":
-            return Discrete(rates.uniform(batch.letters))
-        case "mutation-only":
-            return MutationOnly(rates.uniform(batch.letters), copies)
-        case "gaussian":
-            return Gaussian.limit_of(rates.uniform(batch.letters))
-        case "gaussian-16":
-            return Gaussian(np.random.default_rng(0).standard_normal((batch.letters, 16)))
-        case "moran":
-            return Moran(batch.psi, batch.pi, copies)
-    return batch.process
+    settings = {"letters": batch.letters, "psi": batch.psi, "copies": copies}
+    return ProcessCase.model_validate(PROCESSES[kind] | settings).process()
 
 
 @dataclass(frozen=True)
@@ -69,22 +68,23 @@ class Loss(Work):
         (tokens, logits), times = self._inputs(stage), self.batch.times(stage)
         return lambda: self._results(stage, tokens, logits, next(times))["loss"]
 
-    def check(self, stage: TimingStage, false_alarm: float) -> Accuracy:
+    def check(self, stage: TimingStage, significance: float) -> Outcome:
         """Makes the timed call with rows at two times, where the loss is large."""
         law, (tokens, logits) = true_law(self.built), self._inputs(stage)
         times = np.quantile(self.built.draw_times(64, rng=0)[0], [0.4, 0.7])
         results = self._results(stage, tokens, logits, np.resize(times, self.batch.time_shape))
         results = {name: _on_host(each) for name, each in (results | {"tokens": tokens, "logits": logits}).items()}
-        pairs = []
+        values: list[Measurement] = []
+        noise: list[Measurement] = []
         for first, tau in enumerate(times.tolist()):
             rows = {name: each[first::2].reshape(-1, *each.shape[2:]) for name, each in results.items()}
-            if not _same_law(law, rows["tokens"], rows["state"], tau, stage.rng, false_alarm / 2):
-                return Accuracy(passed=False, summary=f"At τ = {tau:g}, the noisy states do not have the true law")
+            noise += _noise_tests(law, rows["tokens"], rows["state"], tau, stage.rng)
             # A loss may be 0 at most positions, so the largest are among those checked.
             order, count = np.argsort(rows["loss"]), max(min(CHECKED_NUMBERS // law.letters**2, 8), 1)
             chosen = np.r_[order[-count:], :count]
-            pairs += _beside_truth(law, {name: each[chosen] for name, each in rows.items()}, tau, stage.rng)
-        return judge_values(pairs, self.batch.dtype)
+            pairs = _beside_truth(law, {name: each[chosen] for name, each in rows.items()}, tau, stage.rng)
+            values += [compared(self, name, *pair) for name, pair in pairs.items()]
+        return judge(*values, *noise, significance=significance)
 
 
 class DiffusionStep(Loss):
@@ -159,25 +159,35 @@ def _on_host(array: Any) -> np.ndarray:
     return values.astype(np.float64) if values.dtype.kind == "f" else values
 
 
-def _same_law(
-    law: ProcessLaw, tokens: np.ndarray, states: np.ndarray, tau: float, rng: np.random.Generator, false_alarm: float
-) -> bool:
-    """Against true draws, on the feature that follows the time."""
+def _noise_tests(
+    law: ProcessLaw, tokens: np.ndarray, states: np.ndarray, tau: float, rng: np.random.Generator
+) -> list[Measurement]:
+    """The two-sample Kolmogorov–Smirnov test against true draws, on the feature that follows the time."""
     pair = states, law.draw(rng, tokens, tau)
     ours, true = (next(iter(law.features(tokens, each, tau).values())) for each in pair)
-    return bool(law.valid(states).all() and ks_2samp(ours, true, method="asymp").pvalue > false_alarm)
+    distance, name = ks_2samp(ours, true, method="asymp").statistic, "the noisy states' distance from the true law"
+    return [
+        Violations(np.sum(~law.valid(states)), len(states), name="noisy states were invalid", tau=tau),
+        # The difference of two empirical CDFs has twice the variance of one.
+        Means(distance, len(states), 0, bound=2**0.5, name=name, tau=tau, precedence=1),
+    ]
 
 
 def _beside_truth(
     law: ProcessLaw, found: dict[str, np.ndarray], tau: float, rng: np.random.Generator
-) -> list[tuple[np.ndarray, np.ndarray]]:
+) -> dict[str, tuple[np.ndarray, np.ndarray]]:
+    """By name, what the timed call gave and what it should have."""
     logits, loss = found["logits"], law.loss(found["tokens"], found["state"], tau)
     features = found["features"] if "features" in found else softmax(found["evidence"], axis=1)
-    pairs = [(features, softmax(law.log_evidence(found["state"], tau), axis=1)), (found["loss"], loss(logits))]
+    pairs = {
+        "softmax(evidence)": (features, softmax(law.log_evidence(found["state"], tau), axis=1)),
+        "the loss": (found["loss"], loss(logits)),
+    }
     if "gradient" in found:
         along = rng.standard_normal(logits.shape)
-        slope = (loss(logits + NUDGE * along) - loss(logits - NUDGE * along)) / (2 * NUDGE)
+        step = DIFFERENCE_STEP * along
+        slope = (loss(logits + step) - loss(logits - step)) / (2 * DIFFERENCE_STEP)
         # In units of the loss, by whose size the slope is rounded.
         size = np.maximum(abs(found["loss"]), 1)
-        pairs.append((np.sum(found["gradient"] * along, axis=1) / found["shares"] / size, slope / size))
+        pairs["the gradient"] = np.sum(found["gradient"] * along, axis=1) / found["shares"] / size, slope / size
     return pairs

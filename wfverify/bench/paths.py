@@ -7,12 +7,13 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
-from scipy.stats import norm
 
 from wfverify import reference
 from wfverify.bench.stage import Call, TimingStage
-from wfverify.bench.timings import Accuracy
 from wfverify.bench.work import Batch, Work
+from wfverify.checks.judge import judge
+from wfverify.checks.measurements import Estimates
+from wfverify.results import Outcome
 from wfverify.truth.selection import selected_moments
 
 CHECKED_POINTS = 2**17
@@ -21,17 +22,13 @@ STEP_SHARE = 0.1
 CHECKED_TIME = 0.1
 
 
-def _judge_means(samples: dict[str, tuple[np.ndarray, float]], false_alarm: float) -> Accuracy:
-    """Each entry has bounded values and their true mean."""
-    gaps = {name: abs(values.mean() - truth) for name, (values, truth) in samples.items()}
-    scores = {name: gaps[name] / (values.std() / values.size**0.5 + 1e-15) for name, (values, _) in samples.items()}
-    worst, limit = max(scores, key=scores.__getitem__), norm.isf(false_alarm / (2 * len(samples)))
-    return Accuracy(
-        passed=all(score <= limit for score in scores.values()),
-        summary=f"The mean {worst} is {scores[worst]:.2g} standard errors from the truth, of {limit:.2g} allowed",
-        error=gaps[worst],
-        draws=samples[worst][0].size,
-    )
+def _judge_means(samples: dict[str, tuple[np.ndarray, float]], significance: float) -> Outcome:
+    """Student's t tests. Each entry has independent bounded values, as many as the others, and their true mean."""
+    values = np.array([each.ravel() for each, _ in samples.values()])
+    truths, draws = [truth for _, truth in samples.values()], values.shape[1]
+    stderr, names = values.std(axis=1) / draws**0.5 + 1e-15, [f"the mean {name}" for name in samples]
+    measured = Estimates(values.mean(axis=1), stderr, draws - 1, truths, name=names, unit="error in a mean")
+    return judge(measured, significance=significance, draws=draws)
 
 
 def _mean_squares(batch: Batch, tau: float) -> float:
@@ -52,20 +49,21 @@ class _TwoTimes(Work):
     def prepare(self, stage: TimingStage) -> Call:
         return self._drawer(stage, next(self.batch.times(stage)))
 
-    def check(self, stage: TimingStage, false_alarm: float) -> Accuracy:
+    def check(self, stage: TimingStage, significance: float) -> Outcome:
         batch = self.batch
         tau = CHECKED_TIME if isinstance(batch.tau, str) else batch.tau
         given = np.full(batch.time_shape, tau) if isinstance(batch.tau, str) else tau
         pairs = [self._drawer(stage, given)() for _ in range(math.ceil(CHECKED_POINTS / batch.points))]
         earlier, later = (np.stack([stage.place.host(pair[index]) for pair in pairs]) for index in (0, 1))
         before, after = _mean_squares(batch, (1 - STEP_SHARE) * tau), _mean_squares(batch, tau)
+        # The mean of the later state, given the earlier, keeps this share of it and takes the rest from π.
         kept = math.exp(-batch.psi * STEP_SHARE * tau / 2)
         distance = before + after - 2 * (kept * before + (1 - kept) / batch.letters)
         samples = {
             "squared length": ((earlier**2).sum(axis=-1), before),
             "squared distance from the later state": (((earlier - later) ** 2).sum(axis=-1), distance),
         }
-        return _judge_means(samples, false_alarm)
+        return _judge_means(samples, significance)
 
 
 class ReverseStep(_TwoTimes):
@@ -118,12 +116,14 @@ class Selection(Work):
         batch, x0 = self.batch, stage.place.take(self.batch.x0)
         return lambda: batch.process.sample(x0, batch.tau, batch.shape, selection=self._fitness, rng=stage.rng)
 
-    def check(self, stage: TimingStage, false_alarm: float) -> Accuracy:
+    def check(self, stage: TimingStage, significance: float) -> Outcome:
         """The other letters are equally fit, so they count as one."""
         batch, first = self.batch, stage.place.host(self.prepare(stage)())[..., 0]
         x0, pi = ([each[0], 1 - each[0]] for each in (batch.x0, batch.pi))
         mean, square = selected_moments(
             [(1, 0), (2, 0)], x0, float(batch.tau), psi=batch.psi, pi=pi, selection=[self.strength, 0]
         )
-        spread = ((first - mean) ** 2, square - mean**2)
-        return _judge_means({"frequency of the fittest letter": (first, mean), "square about it": spread}, false_alarm)
+        variance = ((first - mean) ** 2, square - mean**2)
+        return _judge_means(
+            {"frequency of the fittest letter": (first, mean), "square about it": variance}, significance
+        )

@@ -20,7 +20,6 @@ from wfverify.checks.repeating import Repeat
 from wfverify.checks.statistics.measure import measure
 from wfverify.results import Outcome
 from wfverify.subjects.rounding import Precision
-from wfverify.truth.laws import Diffusion
 
 _COMMAND = "from wfverify.cli import app; app()"
 _FIRST_CALL = """
@@ -51,10 +50,6 @@ sys.stdin.read()
 """
 
 
-def _law(batch: Batch) -> Diffusion:
-    return Diffusion(batch.psi, batch.pi, batch.x0.tolist(), float(batch.tau))
-
-
 def _draws(batch: Batch, stage: TimingStage) -> Any:
     return batch.process.sample(stage.place.take(batch.x0), batch.tau, size=batch.points, rng=0)
 
@@ -74,7 +69,7 @@ class CheckLaw(Work):
     """From draws in memory to a verdict on their law, as in `wfverify run`."""
 
     def prepare(self, stage: TimingStage) -> Call:
-        draws, law = _draws(self.batch, stage), _law(self.batch)
+        draws, law = _draws(self.batch, stage), self.batch.case().truth()
 
         def call() -> None:
             found = measure(
@@ -93,7 +88,7 @@ class CheckFile(Work):
     """From a .npy file to a verdict on law and independence, as in `wfverify check`."""
 
     def prepare(self, stage: TimingStage) -> Call:
-        path, law = _saved_draws(self.batch, stage), _law(self.batch)
+        path, law = _saved_draws(self.batch, stage), self.batch.case().truth()
         return lambda: _require_pass(check_file(path, law, Repeat(None), draws=None, tolerance=0)[0].outcome)
 
 

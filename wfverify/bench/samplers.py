@@ -8,12 +8,13 @@ from typing import Any, ClassVar
 import numpy as np
 
 from wfverify.bench.stage import Call, TimingStage
-from wfverify.bench.timings import CONFIDENCE, Accuracy
+from wfverify.bench.timings import CONFIDENCE
 from wfverify.bench.work import TIME_RANGE, Work
 from wfverify.checks.context import Context
 from wfverify.checks.statistics.measure import measure
 from wfverify.checks.verdict import SAMPLE_NUMBERS, judge_draws
 from wfverify.processes.simplex.neutral import Method
+from wfverify.results import Outcome
 from wfverify.subjects.functions import call as call_function
 from wfverify.subjects.rounding import Precision
 from wfverify.truth.laws import Diffusion, Group
@@ -55,7 +56,7 @@ class Sampling(_Sampler):
         draw, times = self._drawer(stage, self.batch.tokens(stage)), self.batch.times(stage)
         return lambda: draw(next(times))
 
-    def check(self, stage: TimingStage, false_alarm: float) -> Accuracy:
+    def check(self, stage: TimingStage, significance: float) -> Outcome:
         """Makes the timed call, but with a few distinct times, so that each has enough draws to test."""
         batch, tokens = self.batch, self.batch.tokens(stage)
         times = np.resize(CHECKED_TIMES, batch.time_shape) if isinstance(batch.tau, str) else np.array(batch.tau)
@@ -70,14 +71,14 @@ class Sampling(_Sampler):
         draws = np.take_along_axis(draws, rolled[None], axis=-1)
         times = np.broadcast_to(times, batch.shape).reshape(-1)[kept]
         distinct = np.unique(times).tolist()
-        verdicts = [
-            self._judge(draws[:, times == time].reshape(-1, batch.letters), time, false_alarm / len(distinct))
+        outcomes = [
+            self._judge(draws[:, times == time].reshape(-1, batch.letters), time, significance / len(distinct))
             for time in distinct
         ]
-        worst = max(verdicts, key=lambda verdict: (not verdict.passed, verdict.error or 0))
-        return worst.model_copy(update={"draws": sum(verdict.draws for verdict in verdicts)})
+        worst = max(outcomes, key=lambda outcome: (not outcome.passed, outcome.error or 0))
+        return worst.model_copy(update={"draws": sum(outcome.draws for outcome in outcomes)})
 
-    def _judge(self, draws: np.ndarray, tau: float, false_alarm: float) -> Accuracy:
+    def _judge(self, draws: np.ndarray, tau: float, significance: float) -> Outcome:
         """An approximation is judged by its own theory. Its error is from the exact law all the same."""
         truth = _FewLetters(self.batch.psi, self.batch.pi, self.batch.x0.tolist(), tau)
         found = measure(
@@ -87,14 +88,12 @@ class Sampling(_Sampler):
             len(draws),
             Precision.of(self.batch.dtype),
         )
-        outcome = found.outcome(false_alarm, EULER_TOLERANCE / self.steps if self.steps else 0.0)
-        return Accuracy(
-            passed=outcome.passed,
-            summary=f"At τ = {tau:g}, {outcome.summary}",
-            error=found.distance(truth) if found.valid else None,
-            sampling_error=found.distance_error(1 - CONFIDENCE),
-            draws=len(draws),
+        outcome = found.outcome(significance, EULER_TOLERANCE / self.steps if self.steps else 0.0)
+        outcome.error, outcome.noise = (
+            found.distance(truth) if found.valid else None,
+            found.distance_error(1 - CONFIDENCE),
         )
+        return outcome
 
 
 @dataclass(frozen=True)
@@ -111,7 +110,7 @@ class Function(_Sampler):
         x0 = np.array(self.law.x0)
         return lambda: self.draw(x0.copy(), self.law.tau, self.points, int(stage.rng.integers(2**31)))
 
-    def check(self, stage: TimingStage, false_alarm: float) -> Accuracy:
+    def check(self, stage: TimingStage, significance: float) -> Outcome:
         size, letters = self.points, self.law.letters
         shapes = [(size, letters), *([(size,), (size, 1)] if letters == 2 else [])]
         arguments = {"x0": np.array(self.law.x0), "tau": self.law.tau, "size": size}
@@ -121,7 +120,7 @@ class Function(_Sampler):
         rows = np.concatenate(
             [call_function(self.draw, arguments | {"seed": seed}, *shapes).reshape(size, -1).copy() for seed in seeds]
         )
-        context = Context(false_alarm=false_alarm)
+        context = Context(false_alarm=significance)
         verdict = judge_draws(
             context,
             self.law,
@@ -131,6 +130,4 @@ class Function(_Sampler):
             independence_draws=len(rows),
             tolerance=self.tolerance,
         )
-        outcome = verdict.explained(context)
-        summary = f"{outcome.summary}. Likely cause: {outcome.cause}" if outcome.cause else outcome.summary
-        return Accuracy(passed=outcome.passed, summary=summary, error=verdict.distance, draws=len(rows))
+        return verdict.explained(context).model_copy(update={"error": verdict.distance})

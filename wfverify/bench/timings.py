@@ -7,7 +7,7 @@ from pydantic import Field, JsonValue, PositiveInt, model_validator
 from wfverify.results import Machine, Record
 
 CONFIDENCE = 0.95
-"""Of every interval of a time or a speed, and of `Accuracy.sampling_error`."""
+"""Of every interval of a time or a speed, and of the `sampling_error` of our samplers."""
 
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 
@@ -32,7 +32,7 @@ class Accuracy(Record):
     passed: bool
     summary: str
     error: float | None = None
-    """For draws, the largest gap between their CDFs and the exact law's. For values, the error against mpmath."""
+    """For draws, the largest error of a CDF or a mean. For values, the error against the reference."""
     sampling_error: float = 0.0
     draws: int = 0
 

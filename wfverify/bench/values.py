@@ -1,6 +1,5 @@
 """The evidence, the density, the lineage law and their references as timed work."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
 
@@ -8,26 +7,22 @@ import numpy as np
 
 from wfverify import WrightFisher, reference
 from wfverify.bench.stage import Call, TimingStage
-from wfverify.bench.timings import Accuracy
 from wfverify.bench.work import Work
+from wfverify.checks.judge import judge
+from wfverify.checks.measurements import Values
+from wfverify.results import Outcome
 
 CHECKED_VALUES = 4
 DIGITS = 17
 TOLERANCE = {"float64": 1e-10, "float32": 1e-4}
 
 
-def judge_values(pairs: Iterable[tuple[Any, Any]], dtype: str) -> Accuracy:
-    """Each pair is what the timed call returned, and the truth. The error is relative for values above 1."""
-    error = 0.0
-    for found, truth in pairs:
-        truth = np.asarray(truth, float)
-        gaps = abs(found - truth) / np.maximum(abs(truth), 1)
-        error = max(error, float(np.nan_to_num(gaps, nan=np.inf).max()))
-    summary = f"Values differ from the truth by {error:.2g}, with a tolerance of {TOLERANCE[dtype]:g}"
-    return Accuracy(passed=error <= TOLERANCE[dtype], summary=summary, error=error)
+def compared(work: Work, name: str, found: Any, truth: Any) -> Values:
+    """What the timed call returned beside the truth, with the tolerance of the work's dtype."""
+    return Values(found, truth, name=name, tolerance=TOLERANCE[work.batch.dtype])
 
 
-def _spread(stage: TimingStage, array: Any, shape: tuple[int, ...], count: int = CHECKED_VALUES) -> np.ndarray:
+def _some_points(stage: TimingStage, array: Any, shape: tuple[int, ...], count: int = CHECKED_VALUES) -> np.ndarray:
     """On the host, the array at a few evenly spaced points of a batch of this shape."""
     array, points = stage.place.host(array), int(np.prod(shape))
     trailing = array.shape[len(shape) :]
@@ -54,20 +49,18 @@ class Evidence(Work):
         function, times = getattr(process, self.quantity), self.batch.times(stage, near=tau)
         return lambda: function(x, next(times))
 
-    def check(self, stage: TimingStage, false_alarm: float) -> Accuracy:
+    def check(self, stage: TimingStage, significance: float) -> Outcome:
         """A few entries of the whole batch's result. Each depends on its own coordinate alone, so two letters do."""
         x, tau = self._inputs(stage, process := self.built)
         result, shape = getattr(process, self.quantity)(x, tau), self.batch.shape
-        first, tau = _spread(stage, x[..., 0], shape), _spread(stage, tau, shape)
+        first, tau = _some_points(stage, x[..., 0], shape), _some_points(stage, tau, shape)
         model: dict[str, Any] = {"psi": process.psi, "pi": [process.pi[0], 1 - process.pi[0]], "digits": DIGITS}
-        twins = zip(
-            result if isinstance(result, tuple) else [result],
-            (reference.log_evidence, reference.mean_lineages),
-            strict=False,
-        )
-        x = np.column_stack([first, 1 - first])
-        pairs = [(_spread(stage, values[..., 0], shape), twin(x, tau, **model)[:, 0]) for values, twin in twins]
-        return judge_values(pairs, self.batch.dtype)
+        x, measured = np.column_stack([first, 1 - first]), []
+        results = result if isinstance(result, tuple) else [result]
+        for name, values in zip(("log_evidence", "mean_lineages"), results, strict=False):
+            truth = getattr(reference, name)(x, tau, **model)[:, 0]
+            measured.append(compared(self, name, _some_points(stage, values[..., 0], shape), truth))
+        return judge(*measured, significance=significance)
 
 
 class ZipfEvidence(Evidence):
@@ -94,13 +87,13 @@ class DensityValue(Work):
         function, times = getattr(self.batch.process, self.quantity), self.batch.times(stage, near=tau)
         return lambda: function(x, x0, next(times))
 
-    def check(self, stage: TimingStage, false_alarm: float) -> Accuracy:
+    def check(self, stage: TimingStage, significance: float) -> Outcome:
         batch, (x, x0, tau) = self.batch, self._inputs(stage)
         found = getattr(batch.process, self.quantity)(x, x0, tau)
         count = 2 if batch.start == "interior" else CHECKED_VALUES
-        found, *arguments = (_spread(stage, each, batch.shape, count) for each in (found, x, x0, tau))
+        found, *arguments = (_some_points(stage, each, batch.shape, count) for each in (found, x, x0, tau))
         truth = getattr(reference, self.quantity)(*arguments, psi=batch.psi, pi=batch.pi, digits=DIGITS)
-        return judge_values([(found, truth)], batch.dtype)
+        return judge(compared(self, self.quantity, found, truth), significance=significance)
 
 
 class LineageLaw(Work):
@@ -115,10 +108,13 @@ class LineageLaw(Work):
         m, tau = self._inputs(stage)
         return lambda: self.batch.process.lineage_logpmf(m, tau * stage.rng.uniform(0.99, 1.01))
 
-    def check(self, stage: TimingStage, false_alarm: float) -> Accuracy:
+    def check(self, stage: TimingStage, significance: float) -> Outcome:
         batch, (m, tau) = self.batch, self._inputs(stage)
-        found, m, tau = (_spread(stage, each, batch.shape) for each in (batch.process.lineage_logpmf(m, tau), m, tau))
-        return judge_values([(found, reference.lineage_logpmf(m, tau, psi=batch.psi, digits=DIGITS))], batch.dtype)
+        found, m, tau = (
+            _some_points(stage, each, batch.shape) for each in (batch.process.lineage_logpmf(m, tau), m, tau)
+        )
+        truth = reference.lineage_logpmf(m, tau, psi=batch.psi, digits=DIGITS)
+        return judge(compared(self, "lineage_logpmf", found, truth), significance=significance)
 
 
 class PriorDivergence(Work):
@@ -134,10 +130,10 @@ class PriorDivergence(Work):
 
         return call
 
-    def check(self, stage: TimingStage, false_alarm: float) -> Accuracy:
+    def check(self, stage: TimingStage, significance: float) -> Outcome:
         (process, letters), tau = self._inputs(), float(self.batch.tau)
         truth = reference.twin_of(process, 12).prior_kl(letters[-1:], tau)
-        return judge_values([(process.prior_kl(letters, tau)[-1:], truth)], self.batch.dtype)
+        return judge(compared(self, "prior_kl", process.prior_kl(letters, tau)[-1:], truth), significance=significance)
 
 
 @dataclass(frozen=True)

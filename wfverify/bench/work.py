@@ -11,8 +11,8 @@ import numpy as np
 
 from wfverify import WrightFisher
 from wfverify.bench.stage import Call, TimingStage
-from wfverify.bench.timings import Accuracy
-from wfverify.checks.case import wright_fisher
+from wfverify.checks.case import Case, wright_fisher
+from wfverify.results import Outcome
 
 TIME_RANGE = (1e-3, 10.0)
 _TIMES_MADE_AHEAD = 2**18
@@ -45,6 +45,10 @@ class Batch:
         """The start of letter 0. That of letter b is the same, rolled by b places."""
         weights = np.arange(self.letters) == 0 if self.start == "letters" else np.arange(self.letters, 0, -1)
         return weights / weights.sum()
+
+    def case(self, tau: float | None = None) -> Case:
+        """From the start of letter 0, by default over the batch's one time."""
+        return Case(self.psi, self.pi, self.x0.tolist(), float(self.tau) if tau is None else tau)
 
     @property
     def time_shape(self) -> tuple[int, ...]:
@@ -89,7 +93,7 @@ class Work(ABC):
     def prepare(self, stage: TimingStage) -> Call:
         """Make the inputs, and return the call to time. Raises `Skip` if this machine cannot."""
 
-    def check(self, stage: TimingStage, false_alarm: float) -> Accuracy | None:
+    def check(self, stage: TimingStage, significance: float) -> Outcome | None:
         """Whether the timed call is right."""
         return None
 

@@ -12,6 +12,8 @@ from wfverify.backends.place import locate
 from wfverify.checks.case import wright_fisher
 from wfverify.checks.context import Chunk, Context, Summary, spread, to_host
 from wfverify.checks.draws import _plain
+from wfverify.checks.judge import judge
+from wfverify.checks.measurements import Counts
 from wfverify.checks.parameters import (
     Draws,
     FiniteTime,
@@ -24,7 +26,6 @@ from wfverify.checks.parameters import (
     Steps,
 )
 from wfverify.checks.sources import Sampler
-from wfverify.checks.statistics.marginals import judge_events
 from wfverify.checks.statistics.measure import measure
 from wfverify.results import CDF_GAP, Outcome, Probe
 from wfverify.truth import bridges as truth
@@ -40,7 +41,7 @@ class _BridgeDraws(Sampler):
     def draw(self, chunk: Chunk, rng: np.random.Generator) -> Any:
         ends = chunk.take(np.array(self.x0)), chunk.take(np.array(self.x1))
         options: dict[str, Any] = {"rng": rng, "dtype": self.dtype, "log": self.log}
-        return wright_fisher(self.psi, self.pi).bridge(*ends, self.tau, self.after, chunk.size, **options)
+        return self.process().bridge(*ends, self.tau, self.after, chunk.size, **options)
 
 
 @spread
@@ -68,22 +69,29 @@ def bridge_law(
     return _plain(outcome)
 
 
-def _count_wins(psi: float, pi: list[float], x0: list[float], times: np.ndarray, varied: bool, chunk: Chunk) -> Summary:
+def _commonest(x0: list[float], pi: list[float]) -> np.ndarray:
+    return np.argsort(-np.add(x0, pi), kind="stable")[:MOST_COMPARED]
+
+
+def _count_signs(
+    psi: float, pi: list[float], x0: list[float], times: np.ndarray, varied: bool, chunk: Chunk
+) -> Summary:
+    """For sign tests: how often each feature is larger in a bridge than in the middle of the path with its ends."""
     wf, rng = wright_fisher(psi, pi), np.random.default_rng(chunk.seed)
     times = times * (10 ** rng.uniform(0, 2, (chunk.size, 2)) if varied else 1)
     start = chunk.take(np.array(x0))
     path = wf.path(start, times.cumsum(axis=-1), chunk.size, rng=rng)
     bridged = wf.bridge(start, path[:, 1], chunk.take(times[..., 0]), chunk.take(times[..., 1]), rng=rng)
-    shown = np.argsort(-np.add(x0, pi), kind="stable")[:MOST_COMPARED]
+    shown = _commonest(x0, pi)
     own, end, drawn = (to_host(points)[:, shown] for points in (path[:, 0], path[:, 1], bridged))
     first, share = np.array(x0)[shown], times[..., :1] / times.sum(axis=-1, keepdims=True)
 
     def features(y: np.ndarray) -> np.ndarray:
-        aside = y - (first + share * (end - first))
-        return np.hstack([y, y * np.sign(end - first), abs(aside), aside * np.roll(aside, 1, axis=1)])
+        detour = y - (first + share * (end - first))  # From the straight line between the ends.
+        return np.hstack([y, y * np.sign(end - first), abs(detour), detour * np.roll(detour, 1, axis=1)])
 
     gains = features(drawn) - features(own)
-    return {"wins": (gains > 0).sum(axis=0), "decided": (gains != 0).sum(axis=0), "shown": shown * (chunk.start == 0)}
+    return {"larger": (gains > 0).sum(axis=0), "untied": (gains != 0).sum(axis=0)}
 
 
 @spread
@@ -103,12 +111,12 @@ def bridge_fits_path(
     So any number made from the bridge is the larger of the two half of the time. With `varied`, each path's two times
     are its own, up to a hundred times those given.
     """
-    count = partial(_count_wins, psi, pi, x0, np.array([before, after]), varied)
+    count = partial(_count_signs, psi, pi, x0, np.array([before, after]), varied)
     summary = context.total(count, draws, width=len(pi))
     kinds = ("x[{}]", "the move of x[{}] towards its end", "the detour of x[{}]", "the detour of x[{}] times another's")
-    events = [f"{kind.format(letter)} is larger in the bridge" for kind in kinds for letter in summary["shown"]]
-    half = np.full(len(events), 0.5)
-    return judge_events(context.false_alarm, events, summary["wins"], summary["decided"], half, half)
+    names = [f"pairs had {kind.format(i)} larger in the bridge" for kind in kinds for i in _commonest(x0, pi)]
+    measured = Counts(summary["larger"], summary["untied"], 0.5, name=names, method="sign tests")
+    return judge(measured, significance=context.false_alarm, draws=draws)
 
 
 def _count_states(
@@ -138,12 +146,13 @@ def count_bridge_law(
     if len(counts) != len(pi) or letter >= len(pi) or earlier >= tau:
         raise ValueError("counts needs an entry for each letter, letter must be one of them, and earlier under tau")
     moran = Moran(psi, pi, sum(counts))
-    states, chances = truth.count_bridge_law([psi * share for share in pi], letter, counts, earlier, tau - earlier)
+    states, true = truth.count_bridge_law([psi * share for share in pi], letter, counts, earlier, tau - earlier)
     count = partial(_count_states, moran, letter, counts, tau, earlier, states)
     seen = context.total(count, draws, width=len(pi))["counts"]
-    events = [f"the counts are {state.tolist()}" for state in states] + ["the counts are impossible"]
-    seen, chances = np.r_[seen, draws - seen.sum()], np.r_[chances, 0]
-    return judge_events(context.false_alarm, events, seen, draws, chances - 1e-8, chances + 1e-8)
+    names = [f"steps gave the counts {state.tolist()}" for state in states] + ["steps gave impossible counts"]
+    seen, true = np.r_[seen, draws - seen.sum()], np.r_[true, 0]
+    measured = Counts(seen, draws, true - 1e-8, true + 1e-8, name=names)
+    return judge(measured, significance=context.false_alarm, draws=draws)
 
 
 def generated_letters(
@@ -167,6 +176,7 @@ def generated_letters(
         return locate(features).xp.broadcast_to(logits, features.shape)
 
     tokens = generate(built, predictor, (1, draws), steps=steps, rng=context.rng, like=logits)
-    seen, events = np.bincount(to_host(tokens).ravel(), minlength=len(pi)), [f"letter {i}" for i in range(len(pi))]
-    # Generation starts from the prior, which is a millionth of a nat from the truth, and so this close to it.
-    return judge_events(context.false_alarm, events, seen, draws, true - 1e-3, true + 1e-3)
+    seen = np.bincount(to_host(tokens).ravel(), minlength=len(pi))
+    # Generation starts from the prior, a millionth of a nat from the truth. Pinsker's inequality makes that under 1e-3.
+    measured = Counts(seen, draws, true - 1e-3, true + 1e-3, name="tokens were letter {}".format)
+    return judge(measured, significance=context.false_alarm, draws=draws)

@@ -10,12 +10,12 @@ from scipy.special import gammaln, logsumexp
 
 from wfverify import reference
 from wfverify.backends.place import locate
-from wfverify.checks.accuracy import judge_errors, scaled_error
 from wfverify.checks.case import wright_fisher
 from wfverify.checks.context import Chunk, Context, Summary, spread, to_host
+from wfverify.checks.judge import judge
+from wfverify.checks.measurements import Counts, Values
 from wfverify.checks.parameters import Draws, FiniteTime, InnerPoint, Point, Positive, PositivePsi, Several
 from wfverify.checks.sources import Sampler
-from wfverify.checks.statistics.marginals import judge_events
 from wfverify.results import Outcome
 from wfverify.subjects.arrays import exact_points
 from wfverify.truth.lineages import lineage_weights
@@ -23,7 +23,8 @@ from wfverify.truth.quadrature import Sticks, grid
 
 FewLetters = Annotated[InnerPoint, Field(max_length=3)]
 SomeLetters = Annotated[InnerPoint, Field(max_length=64)]
-CELLS, CELL_REACH = 12, 3.0
+CELLS, GRID_RADIUS = 12, 3.0
+"""Along each stick-breaking coordinate: the cells, and how far they go on either side of the centre."""
 
 
 def _call(
@@ -37,6 +38,7 @@ def _log_dirichlet(log_x: np.ndarray, alpha: np.ndarray) -> np.ndarray:
 
 
 def _nodes(psi: float, pi: list[float], x0: list[float], tau: float) -> tuple[np.ndarray, np.ndarray]:
+    """Logarithms of the nodes and weights of a quadrature over the simplex, dense where the density is."""
     return Sticks.around(psi, pi, x0, tau).whole(psi * min(pi), 0.05)
 
 
@@ -49,7 +51,7 @@ def _near(x0: np.ndarray, tau: float, count: int = 8) -> np.ndarray:
 
 
 def _derivative(function: Callable[[float], np.ndarray]) -> np.ndarray:
-    """The slope at 0 from the values at ±1, ±2 and ±3."""
+    """The slope at 0, by the central difference of order six on the values at ±1, ±2 and ±3."""
     return sum(weight * (function(k) - function(-k)) for k, weight in ((1, 3 / 4), (2, -3 / 20), (3, 1 / 60)))  # type: ignore[return-value]
 
 
@@ -69,22 +71,24 @@ def density_integrals(
     taus: Several[FiniteTime],
     tolerance: Positive = 1e-9,
 ) -> Outcome:
-    """The density integrates to 1, has the moments of the generator's ODE, and two steps of it give one."""
-    call, errors = partial(_call, context, psi, pi), {}
+    """The density integrates to 1, has the generator's moments, and obeys the Chapman–Kolmogorov equation."""
+    call, measured = partial(_call, context, psi, pi), []
     for tau in taus:
+        values = partial(Values, scale=1, tau=tau, tolerance=tolerance)
         log_x, log_weights = _nodes(psi, pi, x0, tau)
         log_mass = log_weights + call("logpdf", log_x, x0, tau, log_input=True)
-        errors[f"the integral at τ = {tau:g}"] = abs(np.expm1(logsumexp(log_mass)))
-
         mean, variance = reference.central_moments(2 * np.eye(len(pi), dtype=int), x0, tau, psi=psi, pi=pi)
-        z = (np.exp(log_x) - mean) / np.sqrt(variance)
-        errors[f"the mean at τ = {tau:g}"] = np.abs(np.exp(log_mass) @ z).max()
-        errors[f"the variance at τ = {tau:g}"] = np.abs(np.exp(log_mass) @ z**2 - 1).max()
-
+        mass, z = np.exp(log_mass), (np.exp(log_x) - mean) / np.sqrt(variance)
+        # The Chapman–Kolmogorov equation, from x0 through every node that has mass to the mean.
         end, reached = np.array(mean), log_mass > -45
-        both = logsumexp(log_mass[reached] + call("logpdf", end, np.exp(log_x[reached]), tau))
-        errors[f"two steps of τ = {tau:g}"] = abs(both - call("logpdf", end, x0, 2 * tau))
-    return judge_errors(errors, tolerance, "its scale")
+        two_steps = logsumexp(log_mass[reached] + call("logpdf", end, np.exp(log_x[reached]), tau))
+        measured += [
+            values(mass.sum(), 1, name="the integral"),
+            values(mass @ z, 0, name="the standardised mean of x[{}]".format),
+            values(mass @ z**2, 1, name="the standardised variance of x[{}]".format),
+            values(two_steps, call("logpdf", end, x0, 2 * tau), name="the log density after two steps"),
+        ]
+    return judge(*measured, significance=context.false_alarm)
 
 
 def evidence_identities(
@@ -96,7 +100,7 @@ def evidence_identities(
     tolerance: Positive = 1e-9,
 ) -> Outcome:
     """G averages to 1 under the stationary law, and μ to the mean number of lineages."""
-    call, errors = partial(_call, context, psi, pi), {}
+    call, measured = partial(_call, context, psi, pi), []
     for letter, start in enumerate(np.eye(2).tolist()):
         for tau in taus:
             log_x, log_weights = _nodes(psi, pi, start, tau)
@@ -105,23 +109,23 @@ def evidence_identities(
             )
             mass = np.exp(log_weights + _log_dirichlet(log_x, psi * np.array(pi)) + log_g)
             m, q = lineage_weights(psi, tau)
-            errors[f"G of letter {letter} at τ = {tau:g}"] = float(scaled_error(mass.sum(), 1))
-            errors[f"μ of letter {letter} at τ = {tau:g}"] = float(scaled_error(mass @ mu, q @ m))
-    return judge_errors(errors, tolerance)
+            names = [f"the mean of {symbol} for letter {letter}" for symbol in "Gμ"]
+            measured.append(Values([mass.sum(), mass @ mu], [1, q @ m], name=names, tau=tau, tolerance=tolerance))
+    return judge(*measured, significance=context.false_alarm)
 
 
 def reversibility(
     context: Context, *, psi: PositivePsi, pi: SomeLetters, taus: Several[FiniteTime], tolerance: Positive = 1e-10
 ) -> Outcome:
-    """In the stationary process, a step from x to y is as likely as one from y to x."""
-    call, errors, alpha = partial(_call, context, psi, pi), {}, psi * np.array(pi)
+    """Detailed balance holds: in the stationary process, a step from x to y is as likely as one from y to x."""
+    call, measured, alpha = partial(_call, context, psi, pi), [], psi * np.array(pi)
     # A sum that misses 1 by δ moves the log density by about δ/τ, as an end but not as a start.
     x = exact_points(_near(np.array(pi), 1), 40)
     for tau in taus:
         y = exact_points(_near(x, 4 * tau), 40)
         forth, back = (_log_dirichlet(np.log(a), alpha) + call("logpdf", b, a, tau) for a, b in ((x, y), (y, x)))
-        errors[f"τ = {tau:g}"] = float(scaled_error(forth, back).max())
-    return judge_errors(errors, tolerance)
+        measured.append(Values(forth, back, name="the log density of a step", tau=tau, tolerance=tolerance))
+    return judge(*measured, significance=context.false_alarm)
 
 
 def score_is_derivative(
@@ -134,17 +138,16 @@ def score_is_derivative(
     tolerance: Positive = 1e-7,
 ) -> Outcome:
     """The score is the derivative of the log density, in every direction along the simplex."""
-    call, errors = partial(_call, context, psi, pi), {}
+    call, measured = partial(_call, context, psi, pi), []
     for tau in taus:
         x = _near(np.array(x0), tau)
         score = call("score", x, x0, tau)
         along = score - (x * score).sum(axis=1, keepdims=True)
         log_density = partial(lambda tau, y: call("logpdf", y, x0, tau), tau)
         differences = np.column_stack([_along(log_density, x, letter, tau) for letter in range(len(pi))])
-        errors[f"τ = {tau:g}"] = (
-            np.abs(differences - along) / np.maximum(np.abs(along).max(1, keepdims=True), 1)
-        ).max()
-    return judge_errors(errors, tolerance, "the largest slope")
+        largest, name = np.maximum(np.abs(along).max(1, keepdims=True), 1), "the score towards letter {1}".format
+        measured.append(Values(along, differences, scale=largest, name=name, tau=tau, tolerance=tolerance))
+    return judge(*measured, significance=context.false_alarm)
 
 
 def forward_equation(
@@ -159,7 +162,7 @@ def forward_equation(
     """The density solves the forward (Fokker–Planck) equation."""
     call, alpha = partial(_call, context, psi, pi), psi * np.array(pi)
 
-    def residual(tau: float) -> float:
+    def residual(tau: float) -> Values:
         # As the process is reversible, h = density / stationary density obeys ∂h/∂τ = generator(h). With D_i the
         # derivative towards vertex i, the generator is Σ_i (α_i D_i + x_i D_i²)/2.
         x = _near(np.array(x0), tau)
@@ -172,20 +175,21 @@ def forward_equation(
         for i in range(len(pi)):
             first, second = slope(i, x), _along(partial(slope, i), x, i, tau)
             terms += [alpha[i] * first / 2, x[:, i] * second / 2, x[:, i] * first**2 / 2]
-        return float((np.abs(np.sum(terms, axis=0)) / np.maximum(np.abs(terms).sum(axis=0), 1)).max())
+        size, name = np.maximum(np.abs(terms).sum(axis=0), 1), "the sum of the equation's terms"
+        return Values(np.sum(terms, axis=0), 0, scale=size, name=name, tau=tau, tolerance=tolerance)
 
     # The differences in time reach 3% back, which must stay in range.
-    errors = {f"τ = {tau:g}": residual(max(tau, 1.04e-6)) for tau in taus}
-    return judge_errors(errors, tolerance, "the equation's terms")
+    return judge(*(residual(max(tau, 1.04e-6)) for tau in taus), significance=context.false_alarm)
 
 
 def _count_cells(sampler: Sampler, sticks: Sticks, chunk: Chunk) -> Summary:
+    """Draws in each cell of the grid, and last those outside it."""
     x = sampler(chunk)
     xp, cell, inside = locate(x).xp, 0, True
     for coordinate in sticks.coordinates(xp, x):
-        place = xp.floor((coordinate / CELL_REACH + 1) * (CELLS / 2))
-        within = (place >= 0) & (place < CELLS)
-        cell, inside = cell * CELLS + xp.where(within, place, 0), inside & within
+        index = xp.floor((coordinate / GRID_RADIUS + 1) * (CELLS / 2))
+        within = (index >= 0) & (index < CELLS)
+        cell, inside = cell * CELLS + xp.where(within, index, 0), inside & within
     cells = CELLS ** len(sticks.centre)
     return {"cells": to_host(xp.bincount(xp.where(inside, cell, cells).astype(np.int64), minlength=cells + 1))}
 
@@ -196,19 +200,20 @@ def draws_follow_density(
 ) -> Outcome:
     """Draws fall in each cell of a grid as often as the density's integral over it says."""
     sticks, axes = Sticks.around(psi, pi, x0, tau), len(pi) - 1
-    half = CELL_REACH / CELLS
-    centres = grid([np.linspace(half - CELL_REACH, CELL_REACH - half, CELLS)] * axes)
+    half = GRID_RADIUS / CELLS
+    centres = grid([np.linspace(half - GRID_RADIUS, GRID_RADIUS - half, CELLS)] * axes)
 
-    def chances(order: int) -> np.ndarray:
+    def integrals(order: int) -> np.ndarray:
+        """By Gauss–Legendre quadrature in each cell."""
         nodes, weights = (grid([half * part] * axes) for part in np.polynomial.legendre.leggauss(order))
         log_x, log_volume = sticks.points(centres[:, None] + nodes)
         inner = np.exp(log_volume + wright_fisher(psi, pi).logpdf(log_x, x0, tau, log_input=True)) @ weights.prod(1)
         return np.append(inner, 1 - inner.sum())
 
     counts = context.total(partial(_count_cells, Sampler(psi, pi, x0, tau), sticks), draws, width=len(pi))["cells"]
-    chance = chances(8)
-    error = np.abs(chance - chances(5)) + 1e-7 * chance + 1e-7 * (np.arange(len(chance)) == len(centres))
-    cells = [f"the cell around {np.exp(log_x).round(4).tolist()}" for log_x in sticks.points(centres)[0]]
-    return judge_events(
-        context.false_alarm, [*cells, "outside the grid"], counts, draws, chance - error, chance + error
-    )
+    true = integrals(8)
+    # A lower order bounds the quadrature's error. What is outside the grid also inherits the cells' rounding.
+    error = np.abs(true - integrals(5)) + 1e-7 * true + 1e-7 * (np.arange(len(true)) == len(centres))
+    names = [f"draws were near {np.exp(log_x).round(4).tolist()}" for log_x in sticks.points(centres)[0]]
+    measured = Counts(counts, draws, true - error, true + error, name=[*names, "draws were outside the grid"])
+    return judge(measured, significance=context.false_alarm, draws=draws)

@@ -4,12 +4,14 @@ from dataclasses import replace
 from functools import partial
 
 import numpy as np
+from scipy.special import gammaincinv
 from scipy.stats import binom
 
-from wfverify.checks.accuracy import judge_errors, scaled_error
 from wfverify.checks.case import wright_fisher
 from wfverify.checks.context import Chunk, Context, Summary, to_host
 from wfverify.checks.draws import Method
+from wfverify.checks.judge import judge
+from wfverify.checks.measurements import Counts, Values
 from wfverify.checks.parameters import (
     Draws,
     FloatName,
@@ -32,10 +34,9 @@ MOST_FLIPPED = {"float64": 1e-8, "float32": 1e-4}
 
 
 def _count_differences(sampler: Sampler, chunk: Chunk) -> Summary:
-    on_card, on_host = sampler(chunk), chunk.take(sampler(replace(chunk, device="cpu")))
+    on_gpu, on_cpu = sampler(chunk), chunk.take(sampler(replace(chunk, device="cpu")))
     close = (
-        abs(on_card - on_host)
-        <= CLOSE[sampler.dtype] * (on_host + (sampler.method == "sde")) + sampler.precision.absolute
+        abs(on_gpu - on_cpu) <= CLOSE[sampler.dtype] * (on_cpu + (sampler.method == "sde")) + sampler.precision.absolute
     )
     return {"different": to_host((~close.all(axis=1)).sum())}
 
@@ -59,15 +60,11 @@ def same_draws(
     sampler = Sampler(psi, pi, x0, tau, method, steps, dtype, log, mixed)
     different = int(context.total(partial(_count_differences, sampler), points, width=len(pi))["different"])
     share = min(MOST_FLIPPED[dtype] * len(pi), 0.5)
-    allowed = int(binom.isf(context.false_alarm, points, share))
-    return Outcome(
-        passed=different <= allowed,
-        summary=f"{different:,} of {points:,} points differ by more than {CLOSE[dtype]:g} of their size",
-        error=different,
-        tolerance=allowed,
-        would_catch=f"{allowed + 1:,} points that differ",
-        draws=points,
-    )
+    # So few points may differ that their count is Poisson, and a far smaller share is detected than usual.
+    detectable = gammaincinv(binom.isf(context.false_alarm / 2, points, share) + 1, 0.99) / points
+    name, unit = f"points differed by more than {CLOSE[dtype]:g} of their size", "excess share of points that differ"
+    measured = Counts(different, points, 0, share, name=name, unit=unit, detectable=detectable, underpowered_at=1)
+    return judge(measured, significance=context.false_alarm, draws=points, note=f"{different:,} {name}")
 
 
 def same_values(
@@ -77,11 +74,11 @@ def same_values(
     _require_gpu(context)
     wf, tau = wright_fisher(psi, pi), np.array(taus)[:, None]
     x = np.random.default_rng(0).dirichlet(np.full(len(pi), 0.3), (len(taus), 256))
-    errors: dict[str, float] = {}
+    measured = []
     for name in ("log_evidence", "mean_lineages"):
-        error = scaled_error(to_host(getattr(wf, name)(context.take(x), context.take(tau))), getattr(wf, name)(x, tau))
-        errors |= {f"{name} at τ = {time:g}": float(row.max()) for time, row in zip(taus, error, strict=True)}
-    return judge_errors(errors, tolerance)
+        on_gpu, on_cpu = to_host(getattr(wf, name)(context.take(x), context.take(tau))), getattr(wf, name)(x, tau)
+        measured.append(Values(on_gpu, on_cpu, name=f"{name} on the GPU", tau=tau[..., None], tolerance=tolerance))
+    return judge(*measured, significance=context.false_alarm)
 
 
 def _require_gpu(context: Context) -> None:

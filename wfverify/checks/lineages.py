@@ -1,4 +1,4 @@
-"""The float64 law of the lineage count."""
+"""The float64 law of the lineage count: the block-counting process of Kingman's coalescent with mutation."""
 
 import math
 
@@ -6,13 +6,13 @@ import numpy as np
 from scipy.special import logsumexp
 
 from wfverify import reference
-from wfverify.checks.accuracy import DIGITS, judge_errors, scaled_error
 from wfverify.checks.case import wright_fisher
 from wfverify.checks.context import Context, to_host
-from wfverify.checks.judge import judge
+from wfverify.checks.judge import Track, judge
 from wfverify.checks.measurements import Values
 from wfverify.checks.parameters import FiniteTime, Positive, Psi, Several
-from wfverify.results import Curve, Figure, Outcome, Plot, Probe, Status
+from wfverify.checks.values import DIGITS
+from wfverify.results import Curve, Figure, Outcome, Plot
 from wfverify.truth.lineages import griffiths_moments
 
 
@@ -29,29 +29,25 @@ def lineage_values(
     plot: bool = False,
 ) -> Outcome:
     """log q_m agrees with the arbitrary-precision reference, in the bulk and far into both tails."""
-    errors, curves, probes = {}, [], []
+    measured, curves = [], []
     for psi in psis:
-        worst = []
         for tau in taus:
             mean, deviation = griffiths_moments(psi, tau)
             around = mean + np.array([-20, -5, -1, 0, 2, 6, 25]) * (deviation + 0.5)
             m = np.union1d([0, 1, mean // 8], np.maximum(around, 0).round()).astype(int)
-            error = scaled_error(
-                _logpmf(context, psi, m, tau), reference.lineage_logpmf(m, tau, psi=psi, digits=DIGITS)
-            )
-            worst.append(float(error.max()))
-            status: Status = "pass" if worst[-1] <= tolerance else "fail"
-            digits = -math.log10(min(max(worst[-1], 1e-16), 1))
-            probes.append(Probe(call="lineage_logpmf", tau=tau, status=status, error=worst[-1], digits=digits))
-            errors[f"ψ = {psi:g}, τ = {tau:g}, m = {m[error.argmax()]}"] = worst[-1]
-        curves.append(Curve(label=f"ψ = {psi:g}", x=taus, y=np.maximum(worst, 1e-17).tolist()))
+            found, true = _logpmf(context, psi, m, tau), reference.lineage_logpmf(m, tau, psi=psi, digits=DIGITS)
+            names = [f"log q_{count} for ψ = {psi:g}" for count in m]
+            measured.append(Values(found, true, name=names, tau=tau, tolerance=tolerance))
+        worst = [max(values.tested(0).error.max(), 1e-17) for values in measured[-len(taus) :]]
+        curves.append(Curve(label=f"ψ = {psi:g}", x=taus, y=worst))
     curves.append(Curve(label="tolerance", x=[min(taus), max(taus)], y=[tolerance] * 2, style="dashed"))
     figure = Figure(
         title="Error of the float64 lineage law",
         caption="The largest error over the bulk and both tails. It should stay under the tolerance at every time.",
         panels=[Plot(x_label="τ", y_label="error / max(1, |log q|)", log_x=True, log_y=True, curves=curves)],
     )
-    return judge_errors(errors, tolerance, digits=DIGITS, probes=probes, figures=[figure] if plot else [])
+    track, figures = Track("lineage_logpmf"), [figure] if plot else []
+    return judge(*measured, significance=context.false_alarm, track=track, digits=DIGITS, figures=figures)
 
 
 def lineage_identities(

@@ -10,8 +10,10 @@ from pydantic import Field
 
 from wfverify import reference
 from wfverify.checks.context import Context
+from wfverify.checks.judge import judge
+from wfverify.checks.measurements import Values
 from wfverify.checks.parameters import PositivePsi, Several
-from wfverify.results import RELATIVE_ERROR, Outcome
+from wfverify.results import Outcome
 from wfverify.truth.lineages import griffiths_moments
 
 # Sums of powers of 2 lie exactly on the simplex, where alone the two routes mean the same.
@@ -28,30 +30,24 @@ def routes_agree(
     digits: Annotated[int, Field(ge=5, le=40)] = 30,
 ) -> Outcome:
     """The reference's contour integral and its spectral series agree to the digits asked for."""
-    errors = {}
+    measured = []
     with mp.workdps(3 * digits):
         for psi in psis:
             for tau in taus:
                 # At 24 bits, ψπ is exact too.
                 for name, found, truth in _pairs(float(np.float32(psi)), tau, digits + 1):
                     pairs = zip(np.ravel(found), np.ravel(truth), strict=True)
+                    # The differences are taken before anything is rounded to float64.
                     gaps = [float(abs(a - b) / max(abs(b), 1)) for a, b in pairs]
-                    errors[f"{name} at ψ = {psi:g}, τ = {tau:g}"] = float(np.nan_to_num(gaps, nan=np.inf).max())
-    place, tolerance = max(errors, key=errors.__getitem__), 10.0**-digits
-    return Outcome(
-        passed=errors[place] <= tolerance,
-        summary=f"the routes differ by at most {errors[place]:.1g} of max(1, |value|), for {place}",
-        error=errors[place],
-        tolerance=tolerance,
-        smallest_fault=tolerance + errors[place],
-        unit=RELATIVE_ERROR,
-        deterministic=True,
-        digits=digits,
-        not_covered=[f"interior starts at τ < {SHORTEST_INTERIOR_TIME}"] if min(taus) < SHORTEST_INTERIOR_TIME else [],
-    )
+                    label = f"the routes' difference in {name} for ψ = {psi:g}"
+                    measured.append(Values(gaps, 0, name=label, tau=tau, tolerance=10.0**-digits))
+    left_out = [f"interior starts at τ < {SHORTEST_INTERIOR_TIME}"] if min(taus) < SHORTEST_INTERIOR_TIME else []
+    return judge(*measured, significance=context.false_alarm, digits=digits, not_covered=left_out)
 
 
 def _pairs(psi: float, tau: float, digits: int) -> Iterator[tuple[str, Any, Any]]:
+    """The name of each quantity, with its values by the contour and by the spectral series."""
+
     def both(function: Callable[..., Any], *arguments: Any, **model: Any) -> tuple[str, Any, Any]:
         call = partial(function, *arguments, tau, psi=psi, **model)
         # Once the start is all but forgotten, the contour's values are too near 0 for their leading digits.

@@ -7,9 +7,10 @@ from typing import Annotated, Any
 import numpy as np
 from pydantic import Field
 
-from wfverify.checks.case import wright_fisher
 from wfverify.checks.context import Chunk, Context, Summary, spread, to_host
 from wfverify.checks.draws import _plain
+from wfverify.checks.judge import judge
+from wfverify.checks.measurements import Counts
 from wfverify.checks.parameters import (
     Draws,
     FiniteTime,
@@ -20,9 +21,9 @@ from wfverify.checks.parameters import (
     PositivePsi,
     Psi,
     Steps,
+    Time,
 )
 from wfverify.checks.sources import Sampler
-from wfverify.checks.statistics.marginals import judge_events
 from wfverify.checks.statistics.measure import measure
 from wfverify.checks.verdict import judge_law
 from wfverify.processes.simplex.neutral import Method
@@ -34,17 +35,15 @@ Pair = Annotated[Point, Field(max_length=2)]
 
 
 @dataclass(frozen=True)
-class _SelectedDraws(Sampler):
-    stops: int = 0
-    """Draw the end of a path, which is also seen this many times on its way."""
+class _PathEnds(Sampler):
+    """The end of a path, which is also seen `stops` times on its way."""
+
+    stops: int = 1
 
     def draw(self, chunk: Chunk, rng: np.random.Generator) -> Any:
-        wf, start = wright_fisher(self.psi, self.pi), chunk.take(np.array(self.x0))
-        names = ("selection", "epochs", "method", "steps", "dtype", "log")
-        options = {name: getattr(self, name) for name in names}
-        if not self.stops:
-            return wf.sample(start, self.tau, chunk.size, rng=rng, **options)
-        return wf.path(start, np.linspace(0, self.tau, self.stops + 2)[1:], chunk.size, rng=rng, **options)[:, -1]
+        options = {name: getattr(self, name) for name in ("selection", "epochs", "method", "steps", "dtype", "log")}
+        times = np.linspace(0, self.tau, self.stops + 2)[1:]
+        return self.process().path(chunk.take(np.array(self.x0)), times, chunk.size, rng=rng, **options)[:, -1]
 
 
 @spread
@@ -66,9 +65,8 @@ def selected_law(
     tolerance: Fraction = 0.0,
 ) -> Outcome:
     """Draws under selection and changing size have the law that the backward equation gives."""
-    source = _SelectedDraws(
-        psi, pi, x0, tau, method, steps, dtype, log, stops=stops, selection=selection, epochs=epochs
-    )
+    kind = partial(_PathEnds, stops=stops) if stops else Sampler
+    source = kind(psi, pi, x0, tau, method, steps, dtype, log, selection=selection, epochs=epochs)
     return _plain(judge_law(context, source.truth(), source, draws, source.precision, tolerance).outcome)
 
 
@@ -79,17 +77,17 @@ def wright_stationary(
     psi: PositivePsi,
     pi: Annotated[InnerPoint, Field(max_length=2)],
     x0: Pair,
-    tau: FiniteTime,
+    tau: Time,
     selection: Selection,
     draws: Draws = 20_000,
 ) -> Outcome:
     """Under selection and mutation, draws settle to Wright's stationary law. `tau` must be long enough for that."""
-    source = _SelectedDraws(psi, pi, x0, tau, selection=selection)
+    source = Sampler(psi, pi, x0, tau, selection=selection)
     measurement = measure(context, source, wright_law(psi, pi, np.array(selection)), draws, source.precision)
     return _plain(measurement.outcome(context.false_alarm))
 
 
-def _count_fates(source: _SelectedDraws, chunk: Chunk) -> Summary:
+def _count_fates(source: Sampler, chunk: Chunk) -> Summary:
     return {"lost": to_host((source(chunk) == 0).sum(axis=0))}
 
 
@@ -98,9 +96,9 @@ def kimura_fixation(
     context: Context, *, x0: Pair, selection: Selection, tau: FiniteTime = 60.0, draws: Draws = 20_000
 ) -> Outcome:
     """Without mutation, a selected letter takes over with Kimura's probability. By `tau` it must have, or be lost."""
-    source = _SelectedDraws(0.0, x0, x0, tau, selection=selection)
+    source = Sampler(0.0, x0, x0, tau, selection=selection)
     lost = context.total(partial(_count_fates, source), draws, width=2)["lost"]
     fixed = kimura_chance(x0[0], np.array(selection))
-    chances = np.array([1 - fixed, fixed])
-    events = ["letter 0 is lost", "letter 0 takes over"]
-    return judge_events(context.false_alarm, events, lost, draws, chances - 1e-8, chances + 1e-8)
+    true, names = np.array([1 - fixed, fixed]), ["draws had lost letter 0", "draws had fixed letter 0"]
+    measured = Counts(lost, draws, true - 1e-8, true + 1e-8, name=names)
+    return judge(measured, significance=context.false_alarm, draws=draws)

@@ -1,6 +1,7 @@
 """Evidence, density and score against arbitrary precision."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Annotated, Any, Literal
 
@@ -10,18 +11,20 @@ from pydantic import Field
 from scipy.special import logit
 
 from wfverify import reference
-from wfverify.checks.accuracy import DIGITS, judge_errors, scaled_error
 from wfverify.checks.case import wright_fisher
 from wfverify.checks.context import Context, to_host
 from wfverify.checks.diagnosis.values import series_terms
+from wfverify.checks.judge import judge
+from wfverify.checks.measurements import Values
 from wfverify.checks.parameters import FiniteTime, Fraction, InnerPoint, Point, Positive, PositivePsi, Several
 from wfverify.results import Figure, Heatmap, Outcome
 
 Quantity = Literal["log_evidence", "mean_lineages", "logpdf", "score"]
 TAUS = (0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1.0, 2.0, 5.0)
 XS = (1e-6, 1e-4, 0.001, 0.01, 0.1, 0.3, 0.5, 0.7, 0.9, 0.99, 0.999)
-STARTED = ("logpdf", "score")
+NEED_A_START = ("logpdf", "score")
 SERIES_TERMS = 80
+DIGITS = 20
 
 
 def cut_series(psi: float, pi: list[float], dtype: DTypeLike, x: np.ndarray, tau: float) -> np.ndarray:
@@ -47,24 +50,28 @@ def vertex_values(
 
     def values(source: Any, quantity: Quantity, x: Any, **options: Any) -> np.ndarray:
         """τ by x by letter."""
-        call = partial(getattr(source, quantity), x, *([np.eye(1, len(pi))[0]] if quantity in STARTED else []))
+        call = partial(getattr(source, quantity), x, *([np.eye(1, len(pi))[0]] if quantity in NEED_A_START else []))
         rows = [call(tau, **options) for tau in taus]
         return np.array(rows if options else [to_host(row) for row in rows], float).reshape(len(taus), len(xs), -1)
 
-    ours, truths, errors = {}, {}, {}
-    for quantity in dict.fromkeys([*quantities, "log_evidence"] if plot else quantities):
-        ours[quantity] = values(wright_fisher(psi, pi), quantity, context.take(points))
-        truths[quantity] = values(reference, quantity, points, psi=psi, pi=pi, digits=DIGITS)
-        for (i, j), error in np.ndenumerate(scaled_error(ours[quantity], truths[quantity]).max(axis=2)):
-            errors[f"{quantity} at τ = {taus[i]:g}, x = {xs[j]:g}"] = float(error)
-    outcome = judge_errors(errors, tolerance, digits=DIGITS)
+    def compare(quantity: Quantity) -> Values:
+        return Values(
+            values(wright_fisher(psi, pi), quantity, context.take(points)),
+            values(reference, quantity, points, psi=psi, pi=pi, digits=DIGITS),
+            name=lambda _time, point, _letter: f"{quantity} at x = {xs[point]:g}",
+            tau=np.reshape(taus, (-1, 1, 1)),
+            tolerance=tolerance,
+        )
+
+    measured = {each: compare(each) for each in dict.fromkeys([*quantities, "log_evidence"] if plot else quantities)}
+    figures = []
     if plot:
-        shown = {"wfverify": ours["log_evidence"]}
+        shown = {"wfverify": measured["log_evidence"]}
         for dtype in ("float64", "float32"):
-            shown[f"80 terms, {dtype}"] = np.array([cut_series(psi, pi, dtype, points, tau) for tau in taus])
-        maps = {title: scaled_error(own, truths["log_evidence"])[..., 0] for title, own in shown.items()}
-        outcome.figures = [_digit_maps(maps, taus, xs)]
-    return outcome
+            series = [cut_series(psi, pi, dtype, points, tau) for tau in taus]
+            shown[f"{SERIES_TERMS} terms, {dtype}"] = replace(shown["wfverify"], actual=series)
+        figures = [_digit_maps({title: own.tested(0).error[..., 0] for title, own in shown.items()}, taus, xs)]
+    return judge(*measured.values(), significance=context.false_alarm, digits=DIGITS, figures=figures)
 
 
 def _digit_maps(errors: dict[str, np.ndarray], taus: Sequence[float], xs: Sequence[float]) -> Figure:
@@ -104,10 +111,10 @@ def interior_values(
     # The same points for every seed, so that a change in the error is a change in the code.
     x = np.random.default_rng(0).dirichlet(np.full(len(pi), 0.5), points)
     x[0] = 0.95 * np.array(x0) + 0.05 * x[0]
-    errors = {}
+    measured = []
     for quantity in ("logpdf", "score")[: 1 + score]:
         for tau in taus:
             ours = to_host(getattr(wright_fisher(psi, pi), quantity)(context.take(x), x0, tau))
             truth = getattr(reference, quantity)(x, x0, tau, psi=psi, pi=pi, digits=DIGITS)
-            errors[f"{quantity} at τ = {tau:g}"] = float(scaled_error(ours, truth).max())
-    return judge_errors(errors, tolerance, digits=DIGITS)
+            measured.append(Values(ours, truth, name=quantity, tau=tau, tolerance=tolerance))
+    return judge(*measured, significance=context.false_alarm, digits=DIGITS)
