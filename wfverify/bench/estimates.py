@@ -20,7 +20,7 @@ class Interval(NamedTuple):
 
 
 def median(values: ArrayLike) -> Interval:
-    """The interval lies between two order statistics. Under six values, it is their range, and less sure."""
+    """With the sign test's interval, between two order statistics. Under six values, that is their range."""
     ordered = np.sort(values).tolist()
     count = len(ordered)
     left_out = max(int((bdtr(np.arange(count), count, 0.5) <= (1 - CONFIDENCE) / 2).sum()) - 1, 0)

@@ -35,7 +35,7 @@ def function_cases(
     )
     label, dirichlet = yardstick(device)
     floor, ours = {label: dirichlet(batch, tuple(wf.alpha))}, Function(batch, exact, law)
-    theirs = Function(replace(batch, shape=(size or _bearable_size(draw, law),)), draw, law, tolerance)
+    theirs = Function(replace(batch, shape=(size or _affordable_size(draw, law),)), draw, law, tolerance)
     # We cannot hold a user's function to one thread, so ours gets as many as it would in their program.
     return [
         TimedCase(f"{name}/tau={law.tau:.12g}", theirs, floor | {"wfverify": ours}, threads=get_threads()),
@@ -43,7 +43,9 @@ def function_cases(
     ]
 
 
-def _bearable_size(draw: Callable[..., Any], law: Diffusion) -> int:
+def _affordable_size(draw: Callable[..., Any], law: Diffusion) -> int:
+    """The smallest size at which a call is no longer quick."""
+
     def seconds(size: int) -> float:
         started = perf_counter()
         with suppress(FunctionFault):  # The timed run will meet it again, and report it.

@@ -43,17 +43,17 @@ class _TwoTimes(Work):
     copies_held: ClassVar[int] = 8
 
     @abstractmethod
-    def _drawer(self, stage: TimingStage, tau: Any) -> Callable[[], tuple[Any, Any]]:
+    def _sampler(self, stage: TimingStage, tau: Any) -> Callable[[], tuple[Any, Any]]:
         """A call that returns the earlier and the later state."""
 
     def prepare(self, stage: TimingStage) -> Call:
-        return self._drawer(stage, next(self.batch.times(stage)))
+        return self._sampler(stage, next(self.batch.times(stage)))
 
     def check(self, stage: TimingStage, significance: float) -> Outcome:
         batch = self.batch
         tau = CHECKED_TIME if isinstance(batch.tau, str) else batch.tau
         given = np.full(batch.time_shape, tau) if isinstance(batch.tau, str) else tau
-        pairs = [self._drawer(stage, given)() for _ in range(math.ceil(CHECKED_POINTS / batch.points))]
+        pairs = [self._sampler(stage, given)() for _ in range(math.ceil(CHECKED_POINTS / batch.points))]
         earlier, later = (np.stack([stage.place.host(pair[index]) for pair in pairs]) for index in (0, 1))
         before, after = _mean_squares(batch, (1 - STEP_SHARE) * tau), _mean_squares(batch, tau)
         # The mean of the later state, given the earlier, keeps this share of it and takes the rest from π.
@@ -69,7 +69,7 @@ class _TwoTimes(Work):
 class ReverseStep(_TwoTimes):
     """The letters are even, so flat logits are exact."""
 
-    def _drawer(self, stage: TimingStage, tau: Any) -> Callable[[], tuple[Any, Any]]:
+    def _sampler(self, stage: TimingStage, tau: Any) -> Callable[[], tuple[Any, Any]]:
         batch, earlier = self.batch, (1 - STEP_SHARE) * tau
         state = batch.process.noise(batch.starts(stage, batch.tokens(stage)), tau, rng=stage.rng)
         logits = stage.xp.zeros(state.shape)
@@ -79,7 +79,7 @@ class ReverseStep(_TwoTimes):
 class Bridge(_TwoTimes):
     """From interior points to where the process took them."""
 
-    def _drawer(self, stage: TimingStage, tau: Any) -> Callable[[], tuple[Any, Any]]:
+    def _sampler(self, stage: TimingStage, tau: Any) -> Callable[[], tuple[Any, Any]]:
         batch, before, after = self.batch, (1 - STEP_SHARE) * tau, STEP_SHARE * tau
         x0 = batch.starts(stage, batch.tokens(stage))
         x1 = batch.process.sample(x0, tau, rng=stage.rng)
@@ -91,7 +91,7 @@ class Trajectory(_TwoTimes):
 
     copies_held = 16
 
-    def _drawer(self, stage: TimingStage, tau: Any) -> Callable[[], tuple[Any, Any]]:
+    def _sampler(self, stage: TimingStage, tau: Any) -> Callable[[], tuple[Any, Any]]:
         batch = self.batch
         x0, taus = batch.starts(stage, batch.tokens(stage)), np.linspace(0, tau, round(1 / STEP_SHARE) + 1)[1:]
 

@@ -81,11 +81,12 @@ def _guarded_pass(case: TimedCase, stage: TimingStage, timing: Timing) -> None:
 
 
 def _one_pass(case: TimedCase, stage: TimingStage, timing: Timing) -> None:
-    call, rivals = case.prepare(stage, with_baselines=True), {}
+    """Add a few rounds to `timing`. The first pass also records the first call, the memory and the accuracy."""
+    call, baselines = case.prepare(stage, with_baselines=True), {}
     for label, work in case.baselines.items():
         with suppress(Skip):
-            rivals[label] = stage.waiting(work.prepare(stage))
-    calls = [call, *rivals.values()]
+            baselines[label] = stage.waiting(work.prepare(stage))
+    calls = [call, *baselines.values()]
     stage.waiting(lambda: None)()  # Making the inputs may still keep a GPU busy.
 
     with using_threads(case.threads):
@@ -96,20 +97,20 @@ def _one_pass(case: TimedCase, stage: TimingStage, timing: Timing) -> None:
                 timing.peak_bytes = stage.peak_bytes(call)
             timing.accuracy = case.check(stage)
             guesses = [_warm_up(call) if case.work.warms_up else timing.first_call_seconds]
-            guesses += map(_warm_up, rivals.values())
+            guesses += map(_warm_up, baselines.values())
         else:
             guesses = [min(series.seconds) for series in (timing.times, *timing.baselines.values())]
             if case.work.warms_up and guesses[0] < SLOW_ROUND:
                 call()  # The new inputs may need new tables. No baseline has any.
         rounds = _rounds(calls, guesses)
 
-    works = [case.work, *(case.baselines[label] for label in rivals)]
-    earlier = [timing.times, *(timing.baselines.get(label) for label in rivals)]
+    works = [case.work, *(case.baselines[label] for label in baselines)]
+    earlier = [timing.times, *(timing.baselines.get(label) for label in baselines)]
     timing.times, *others = (
         Series(points=work.points, seconds=(before.seconds if before else []) + seconds)
         for work, before, seconds in zip(works, earlier, rounds, strict=True)
     )
-    timing.baselines = dict(zip(rivals, others, strict=True))
+    timing.baselines = dict(zip(baselines, others, strict=True))
 
 
 def _warm_up(call: Call) -> float:

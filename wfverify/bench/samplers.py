@@ -47,20 +47,20 @@ class Sampling(_Sampler):
     method: Method = "exact"
     steps: int | None = None
 
-    def _drawer(self, stage: TimingStage, tokens: np.ndarray) -> Callable[[Any], Any]:
+    def _sampler(self, stage: TimingStage, tokens: np.ndarray) -> Callable[[Any], Any]:
         batch, starts = self.batch, self.batch.starts(stage, tokens)
         draw = batch.process.noise if batch.start == "letters" else batch.process.sample
         return lambda tau: draw(starts, tau, method=self.method, steps=self.steps, dtype=batch.dtype, rng=stage.rng)
 
     def prepare(self, stage: TimingStage) -> Call:
-        draw, times = self._drawer(stage, self.batch.tokens(stage)), self.batch.times(stage)
+        draw, times = self._sampler(stage, self.batch.tokens(stage)), self.batch.times(stage)
         return lambda: draw(next(times))
 
     def check(self, stage: TimingStage, significance: float) -> Outcome:
         """Makes the timed call, but with a few distinct times, so that each has enough draws to test."""
         batch, tokens = self.batch, self.batch.tokens(stage)
         times = np.resize(CHECKED_TIMES, batch.time_shape) if isinstance(batch.tau, str) else np.array(batch.tau)
-        draw, tau = self._drawer(stage, tokens), batch.placed(stage, times)
+        draw, tau = self._sampler(stage, tokens), batch.placed(stage, times)
         wanted = max(CHECKED_NUMBERS // batch.letters // (1 + (self.steps or 0) // 16), 2**15 if self.steps else 1)
         calls = min(math.ceil(wanted / batch.points), MOST_CHECKED_CALLS)
         kept = slice(None, None, max(batch.points // wanted, 1))

@@ -71,7 +71,7 @@ def train(
 
     if not 0 < learning_rate <= 1e30:
         raise ValueError(f"--learning-rate must be a positive number, got {learning_rate}")
-    place, sequences, usual = choose_device(device), _read(data, alphabet), Settings()
+    chosen, sequences, usual = choose_device(device), _read(data, alphabet), Settings()
     length = length or (usual.length if sequences is None else 500)
     known = None if sequences is None else sequences.without_runs()
     window = length if known is None else known.cut(length, most=10**4).sizes.mean()
@@ -89,9 +89,9 @@ def train(
         learning_rate=learning_rate,
         seed=seed,
     )
-    training = Training(settings, sequences, place)
+    training = Training(settings, sequences, chosen)
     losses, recent = training.run(out, overwrite), deque[float](maxlen=90)
-    _say(f"{settings.steps:,} steps of {batch} × {length} on {place}, in {', '.join(settings.processes)}")
+    _say(f"{settings.steps:,} steps of {batch} × {length} on {chosen}, in {', '.join(settings.processes)}")
     if training.model.step:
         _say(f"resuming after step {training.model.step:,}")
     interrupted = "interrupted; run the same command again to resume"

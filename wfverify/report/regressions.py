@@ -15,7 +15,7 @@ NEGLIGIBLE_SHARE = 0.01
 GROWTH = 1.5
 """How many times larger a failure that states no noise must get, for the same reason."""
 LOST_POWER = 2.0
-"""How many times larger the smallest fault that is caught must get. A quarter of the draws does that."""
+"""How many times larger the smallest detectable fault must get. A quarter of the draws does that."""
 NOT_SETTINGS = {"subject", "seed", "out", "plot", "draws", "tolerance"}
 """What may differ between two runs of one check. Draws and tolerance are compared as power."""
 
@@ -28,6 +28,7 @@ class Change:
 
 
 def check_change(old: Finding | None, new: Finding | None) -> Change | None:
+    """How one check differs between two runs, or None if it does not. A run that lacks the check gives None."""
     if new is None:
         return Change("disappeared", "It is in the old run and not in the new one.", "fail")
     summary = wording.summary(new)
@@ -93,15 +94,15 @@ def _worse_failure(old: Outcome, new: Outcome) -> Change | None:
 def _worse_probe(old: Outcome, new: Outcome) -> Change | None:
     """A fault may spread while its largest error stays. In a check that passes, a safe range may shrink."""
     earlier = _worst_probes(old)
-    for place, probe in _worst_probes(new).items():
-        if probe.status != "fail" or (before := earlier.get(place)) is None:
+    for key, probe in _worst_probes(new).items():
+        if probe.status != "fail" or (before := earlier.get(key)) is None:
             continue
         if before.status == "pass":
-            return Change("worse", f"It now fails for {_place_name(probe)}.", "fail")
+            return Change("worse", f"It now fails for {_probe_name(probe)}.", "fail")
         if new.passed or before.error is None or probe.error is None:
             continue
         if _grew(before.error, probe.error, old, new):
-            detail = f"For {_place_name(probe)}, the error grew from {before.error:.2g} to {probe.error:.2g}."
+            detail = f"For {_probe_name(probe)}, the error grew from {before.error:.2g} to {probe.error:.2g}."
             return Change("worse", detail, "fail")
     return None
 
@@ -111,12 +112,13 @@ def _size(error: float | None) -> float:
 
 
 def _grew(before: float, after: float, old: Outcome, new: Outcome) -> bool:
+    """Whether an error grew by more than sampling or rounding can explain."""
     before, after = _size(before), _size(after)
     if old.noise and new.noise:
         return after > before + old.noise + new.noise
-    # A random error that states no noise is taken to wander by as much as its check allows.
-    wander = sum(outcome.tolerance or 0.0 for outcome in (old, new) if not outcome.deterministic)
-    return after > max(GROWTH * before, before + wander)
+    # A random error that states no noise is taken to vary by as much as its check allows.
+    allowance = sum(outcome.tolerance or 0.0 for outcome in (old, new) if not outcome.deterministic)
+    return after > max(GROWTH * before, before + allowance)
 
 
 def _worst_probes(outcome: Outcome) -> dict[tuple[str, str, str, float], Probe]:
@@ -124,11 +126,12 @@ def _worst_probes(outcome: Outcome) -> dict[tuple[str, str, str, float], Probe]:
     return {(probe.process, probe.call, probe.variant, probe.tau): probe for probe in ranked}
 
 
-def _place_name(probe: Probe) -> str:
+def _probe_name(probe: Probe) -> str:
     return " ".join(filter(None, [probe.process, probe.call, probe.variant, f"at τ = {probe.tau:.3g}"]))
 
 
 def _less_power(old: Outcome, new: Outcome) -> Change | None:
+    """Whether the new check could miss what the old one would have detected: by tolerance, draws or coverage."""
     # A failure that was accepted can hide behind any loss of power, and would then look fixed.
     hidden = new.passed and old.status == "fail"
     most = 1.1 if hidden else LOST_POWER
@@ -146,7 +149,7 @@ def _less_power(old: Outcome, new: Outcome) -> Change | None:
     elif old.draws and new.draws * most**2 <= old.draws:
         detail = f"It has {draws}."
     if not detail and (missing := _not_probed(old, new)):
-        detail = f"It no longer covers {_place_name(missing)}."
+        detail = f"It no longer covers {_probe_name(missing)}."
     return Change("less power", detail, "inconclusive") if detail else None
 
 
@@ -163,6 +166,7 @@ def _not_probed(old: Outcome, new: Outcome) -> Probe | None:
 
 
 def _change_in_digits(old: Outcome, new: Outcome) -> Change | None:
+    """Whether a deterministic error moved tenfold, even within its tolerance."""
     if not (old.deterministic and new.deterministic and _same_unit(old, new)) or None in (old.error, new.error):
         return None
     # The tighter tolerance counts, so that loosening one cannot hide a loss.

@@ -9,7 +9,7 @@ MARGIN = 1.15
 """Two processes differ by more than the rounds of one can show, as their code and arrays land at other addresses."""
 FEWEST_ROUNDS, WIDE_MARGIN = 3, 2.0
 """Fewer rounds do not show their noise, so a case must then be this many times slower."""
-SUSPECT, BLIND = 1.5, 4.0
+SUSPECT, UNDERPOWERED = 1.5, 4.0
 """Noise leaves a case inconclusive if its median is this much slower, or if this much cannot be ruled out."""
 
 
@@ -49,7 +49,7 @@ def _change(old: Timing, new: Timing) -> Change | None:
         return Change("slower", f"{slowdown.value:.3g} times slower. {detail}", "fail")
     if slowdown.high < 1 / margin:
         return Change("faster", f"{1 / slowdown.value:.3g} times faster. {detail}")
-    if slowdown.value > (MARGIN if few else SUSPECT) or slowdown.high > BLIND:
+    if slowdown.value > (MARGIN if few else SUSPECT) or slowdown.high > UNDERPOWERED:
         why = "it has too few rounds" if few else "its rounds are too noisy"
         return Change("inconclusive", f"It may be {slowdown.high:.3g} times slower: {why}. {detail}", "inconclusive")
     return None

@@ -27,10 +27,10 @@ def speed_figures(runs: Runs) -> list[Figure]:
         ),
         Figure(
             title="Error against cost",
-            caption="Lower left is better. Each bar is what sampling leaves unsure: "
+            caption="Lower left is better. Each bar is a confidence interval: "
             "one that runs off the bottom means that no error was seen.",
             panels=[
-                _log_plot(f"τ = {tau:g}", "ns a draw", "largest CDF gap", curves)
+                _log_plot(f"τ = {tau:g}", "ns a draw", "largest CDF error", curves)
                 for tau, curves in sorted(_errors(runs).items())
             ],
         ),
@@ -53,10 +53,11 @@ def _group(run: Timings, *prefixes: str) -> list[Timing]:
 
 
 def _methods(run: Timings) -> Iterator[tuple[str, float, Timing]]:
+    """The label, τ and timing of each case that compares the three methods."""
     for case in _group(run, "methods/"):
         method, steps, tau = (case.parameters.get(name) for name in ("method", "steps", "tau"))
         if isinstance(tau, int | float):
-            yield f"SDE, {steps} steps" if steps else str(method).replace("griffiths", "Griffiths"), tau, case
+            yield f"SDE, {steps} steps" if steps else "Griffiths" if method == "griffiths" else "exact", tau, case
 
 
 def _across_times(run: Timings) -> list[Curve]:
@@ -73,7 +74,7 @@ def _errors(runs: Runs) -> dict[float, list[Curve]]:
         for method, tau, case in _methods(run):
             if (accuracy := case.accuracy) and (gap := accuracy.error) is not None:
                 error = Interval(gap, max(gap - accuracy.sampling_error, 0), gap + accuracy.sampling_error)
-                found[tau].append((1e9 / estimates.rate(case).value, error, method.removesuffix(" steps")))
+                found[tau].append((1e9 / estimates.rate(case).value, error, method))
         for tau, points in found.items():
             cost, errors, methods = map(list, zip(*points, strict=True))
             names = None if curves[tau] else methods  # Each machine has the same errors, so one set of names will do.

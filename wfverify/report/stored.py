@@ -39,10 +39,10 @@ def read_run(path: Path) -> StoredRun:
 def read_runs(paths: Sequence[Path]) -> tuple[dict[str, Results], dict[str, Timings]]:
     """The runs of each kind, under the labels that a page gives them."""
     runs = [(file, read_run(file)) for path in paths for file in _files(path)]
-    results = _by_place([(file, run) for file, run in runs if isinstance(run, Results)])
+    results = _by_path([(file, run) for file, run in runs if isinstance(run, Results)])
     if len(results) == 1:
         results = {run.title: run for run in results.values()}
-    return results, speed.labelled(_by_place([(file, run) for file, run in runs if isinstance(run, Timings)]))
+    return results, speed.labelled(_by_path([(file, run) for file, run in runs if isinstance(run, Timings)]))
 
 
 def _files(path: Path) -> list[Path]:
@@ -52,13 +52,13 @@ def _files(path: Path) -> list[Path]:
     return files
 
 
-def _by_place(runs: list[tuple[Path, storage.Stored]]) -> dict[str, storage.Stored]:
+def _by_path(runs: list[tuple[Path, storage.Stored]]) -> dict[str, storage.Stored]:
     """Each run under its path, less the folders that all of them share."""
-    places: dict[Path, storage.Stored] = {}
+    by_path: dict[Path, storage.Stored] = {}
     for file, run in runs:
-        place = Path(os.path.normpath((file.parent if file.name in _KINDS else file).absolute()))
-        if place in places:
+        path = Path(os.path.normpath((file.parent if file.name in _KINDS else file).absolute()))
+        if path in by_path:
             raise ValueError(f"{file} is given twice")
-        places[place] = run
-    shared = os.path.commonpath([place.parent for place in places]) if places else ""
-    return {place.relative_to(shared).as_posix(): run for place, run in places.items()}
+        by_path[path] = run
+    shared = os.path.commonpath([path.parent for path in by_path]) if by_path else ""
+    return {path.relative_to(shared).as_posix(): run for path, run in by_path.items()}

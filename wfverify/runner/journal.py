@@ -58,7 +58,5 @@ class Journal:
         try:
             yield
         except OSError as error:
-            place = self.folder.parent
-            raise Stopped(
-                f"cannot save progress in {place}: {error.strerror}; earlier results are untouched"
-            ) from error
+            message = f"cannot save progress in {self.folder.parent}: {error.strerror}; earlier results are untouched"
+            raise Stopped(message) from error

@@ -122,10 +122,8 @@ def _explain(error: ValidationError, keys: Iterable[str]) -> tuple[str, str]:
     path = str(key) + "".join(f"[{part}]" for part in inner if isinstance(part, int))
     if problem["type"] == "extra_forbidden" and not inner:
         return str(key), f"unknown key {key!r}; {nearest(key, keys)}"
-    if problem["type"] in ("missing", "extra_forbidden"):
-        return str(
-            key
-        ), f"{'.'.join(map(str, problem['loc']))} is {'missing' if problem['type'] == 'missing' else 'unknown'}"
+    if state := {"missing": "missing", "extra_forbidden": "unknown"}.get(problem["type"]):
+        return str(key), f"{'.'.join(map(str, problem['loc']))} is {state}"
     message = f"{path} {re.sub('^(Value error,|Input|List) ', '', problem['msg'])}, got {problem['input']!r:.80}"
     if problem["type"] == "literal_error" and (choices := re.findall("'(.*?)'", problem["ctx"]["expected"])):
         message += f"; {nearest(problem['input'], choices)}"

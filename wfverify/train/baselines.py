@@ -35,12 +35,12 @@ def fit(counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _shrink(counts: np.ndarray, lower_order: np.ndarray) -> np.ndarray:
-    """Frequencies pulled towards the lower order's, as strongly as predicts each left-out letter best."""
+    """Dirichlet smoothing towards the lower order, with the strength of the best leave-one-out likelihood."""
     totals = counts.sum(axis=-1, keepdims=True)
 
-    def left_out(strength: float) -> float:
-        chances = (np.maximum(counts - 1, 0) + strength * lower_order) / (np.maximum(totals - 1, 0) + strength)
-        return float(np.sum(counts * np.log(chances)))
+    def leave_one_out(strength: float) -> float:
+        probabilities = (np.maximum(counts - 1, 0) + strength * lower_order) / (np.maximum(totals - 1, 0) + strength)
+        return float(np.sum(counts * np.log(probabilities)))
 
-    strength = max(STRENGTHS, key=left_out)
+    strength = max(STRENGTHS, key=leave_one_out)
     return (counts + strength * lower_order) / (totals + strength)

@@ -22,8 +22,8 @@ LETTERS_AT_ONCE = {"cpu": 2**13, "cuda": 2**20}
 class Evaluation:
     """In nats a letter. A limit's negative ELBO is `reference + gaps[limit].mean`, with that gap's standard error.
 
-    The reference is a model whose negative ELBO is known to equal its negative log-likelihood. Scoring the two on the
-    same noisy states removes most of the Monte Carlo error.
+    The reference is a model whose negative ELBO is known to equal its negative log-likelihood. It is a control variate:
+    scoring the two on the same noisy states removes most of the Monte Carlo error.
     """
 
     reference: float

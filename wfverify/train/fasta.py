@@ -53,7 +53,7 @@ def read_fasta(path: Path, alphabet: Alphabet | None = None) -> tuple[Sequences,
     found = _Contents(path)
     starts, codes = np.array(found.starts, np.int64), np.frombuffer(found.text, np.uint8)
     sizes = np.diff(starts, append=len(codes))
-    alphabet, misfit, left_out = _sort_out(path, found, sizes, alphabet)
+    alphabet, misfit, left_out = _classify(path, found, sizes, alphabet)
 
     table = np.full(256, UNKNOWN, np.uint8)
     for spelling in ("dna", "rna") if alphabet != "protein" else ("protein",):
@@ -109,49 +109,49 @@ def is_prose(text: bytes | bytearray) -> bool:
     return b" " in text or PLACEHOLDER.fullmatch(text) is not None
 
 
-def makeup(letters: bytes | bytearray) -> tuple[int, int, int]:
+def composition(letters: bytes | bytearray) -> tuple[int, int, int]:
     """Of upper-case letters: how many are nucleotides, how many only proteins have, and how many are not X, ? or *."""
     others = letters.translate(None, b"ACGTUN")
-    foreign, mute = (len(others) - len(others.translate(None, kind)) for kind in (b"EFIJLOPQZ", b"X?*"))
-    return len(letters) - len(others), foreign, len(letters) - mute
+    protein_only, unknown = (len(others) - len(others.translate(None, kind)) for kind in (b"EFIJLOPQZ", b"X?*"))
+    return len(letters) - len(others), protein_only, len(letters) - unknown
 
 
-def misfits(makeups: np.ndarray, alphabet: Alphabet) -> np.ndarray:
-    """For makeups of shape (..., 3), whether each record is of another kind than the alphabet."""
-    nucleotides, foreign, telling = makeups.T
+def misfits(compositions: np.ndarray, alphabet: Alphabet) -> np.ndarray:
+    """For compositions of shape (..., 3), whether each record is of another kind than the alphabet."""
+    nucleotides, protein_only, informative = compositions.T
     if alphabet == "protein":
-        return (telling >= SHORTEST_CHAIN) & (nucleotides >= 0.9 * telling)
-    return (foreign > 0) | (nucleotides < 0.6 * telling)
+        return (informative >= SHORTEST_CHAIN) & (nucleotides >= 0.9 * informative)
+    return (protein_only > 0) | (nucleotides < 0.6 * informative)
 
 
 class _Contents:
-    """A file's letters in upper case, and for each record its start, makeup and name."""
+    """A file's letters in upper case, and for each record its start, composition and name."""
 
     def __init__(self, path: Path) -> None:
         self.text, self.starts, self.gaps, self.annotations = bytearray(), array("q"), 0, 0
         self.prose: list[str] = []
         """The names of the records that were left out as words."""
-        self._names, makeups, wanted = bytearray(), array("q"), False
+        self._names, compositions, wanted = bytearray(), array("q"), False
         for title, text in _parts(path):
             if title != CONTINUED:
                 self._drop_closing_stop()
                 if wanted := not ANNOTATION.match(title):
                     self.starts.append(len(self.text))
                     self._names += title.encode()[:NAME_BYTES].ljust(NAME_BYTES)
-                    makeups.extend((0, 0, 0))
+                    compositions.extend((0, 0, 0))
                 else:
                     self.annotations += 1
             if wanted and is_prose(text):
                 self.prose.append(self.name(len(self.starts) - 1))
-                del self.text[self.starts.pop() :], self._names[-NAME_BYTES:], makeups[-3:]
+                del self.text[self.starts.pop() :], self._names[-NAME_BYTES:], compositions[-3:]
                 wanted = False
             if wanted:
                 self.gaps += text.count(b"-") + text.count(b".")
                 self.text += (letters := text.translate(None, IGNORED).upper())
-                for index, count in enumerate(makeup(letters), -3):
-                    makeups[index] += count
+                for index, count in enumerate(composition(letters), -3):
+                    compositions[index] += count
         self._drop_closing_stop()
-        self.makeups = np.array(makeups, np.int64).reshape(-1, 3)
+        self.compositions = np.array(compositions, np.int64).reshape(-1, 3)
 
     def name(self, record: int) -> str:
         return self._names[record * NAME_BYTES : (record + 1) * NAME_BYTES].decode(errors="ignore").rstrip()
@@ -161,19 +161,19 @@ class _Contents:
             self.text.pop()
 
 
-def _sort_out(
+def _classify(
     path: Path, found: _Contents, sizes: np.ndarray, chosen: Alphabet | None
 ) -> tuple[Alphabet, np.ndarray, str]:
     """The alphabet, the records that are of another kind, and those in words."""
-    nucleotides, _, telling = found.makeups.T
+    nucleotides, _, informative = found.compositions.T
     if chosen is not None:
         alphabet = chosen
-    elif 2 * telling[nucleotides > 0.6 * telling].sum() <= telling.sum():
+    elif 2 * informative[nucleotides > 0.6 * informative].sum() <= informative.sum():
         alphabet = "protein"
     else:
         alphabet = "rna" if found.text.count(b"U") > found.text.count(b"T") else "dna"
-    misfit = misfits(found.makeups, alphabet)
-    everything = not telling[~misfit].any()
+    misfit = misfits(found.compositions, alphabet)
+    everything = not informative[~misfit].any()
     if not misfit.any() or (everything and chosen == "protein"):  # Some proteins, such as silk, do look like DNA.
         return alphabet, np.zeros_like(misfit), ""
 

@@ -36,7 +36,7 @@ class Filling:
         self._changed: list[tuple[bytearray, bytearray]] = []
         for title, text in self.records:
             letters = text.translate(None, fasta.IGNORED).upper()
-            misfit = fasta.misfits(np.array(fasta.makeup(letters)), model.settings.alphabet)
+            misfit = fasta.misfits(np.array(fasta.composition(letters)), model.settings.alphabet)
             if misfit or fasta.ANNOTATION.match(title) or fasta.is_prose(text):
                 self.others += 1
             elif windows := self._cut(title, letters):
@@ -47,18 +47,15 @@ class Filling:
 
     def _cut(self, title: str, letters: bytearray) -> list[_Window]:
         """Unknown letters with all that the network sees of them. Further apart than that, they are independent."""
-        codes, reach, spelling = (
-            np.frombuffer(letters, np.uint8),
-            2**self.model.settings.depth,
-            self.model.settings.alphabet,
-        )
+        codes, spelling = np.frombuffer(letters, np.uint8), self.model.settings.alphabet
+        radius = 2**self.model.settings.depth  # Of the network's receptive field.
         if not (free := np.flatnonzero((self._allowed.sum(axis=1) > 1)[codes])).size:
             return []
         if spelling != "protein" and (b"T" in letters) != (b"U" in letters):
             spelling = "dna" if b"T" in letters else "rna"
         self.unknown += len(free)
-        runs = np.split(free, np.flatnonzero(np.diff(free) > reach) + 1)
-        windows = [_Window(codes[max(run[0] - reach, 0) : run[-1] + reach + 1], spelling) for run in runs]
+        runs = np.split(free, np.flatnonzero(np.diff(free) > radius) + 1)
+        windows = [_Window(codes[max(run[0] - radius, 0) : run[-1] + radius + 1], spelling) for run in runs]
         try:
             self.model.settings.check_fits(1, max(len(window.letters) for window in windows))
         except ValueError as error:

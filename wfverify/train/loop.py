@@ -58,6 +58,7 @@ class Training:
                 f"the loss or its gradient is not finite at step {model.step + 1}, in the {limit} process at "
                 f"τ = {tau[int(row_losses.argmax()), 0]:.6g}: try a lower --learning-rate"
             )
+        # A linear warm-up, and a linear decay to 0.
         share = min((model.step + 1) / WARM_UP_STEPS, 1) * (1 - model.step / settings.steps)
         self.optimizer.param_groups[0]["lr"] = settings.learning_rate * share
         self.optimizer.step()

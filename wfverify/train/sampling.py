@@ -16,7 +16,7 @@ LETTERS_AT_ONCE = {"cpu": 2**14, "cuda": 2**20}
 
 
 def guide(classifier: Classifier, scale: float = 1.0) -> Callable[[torch.Tensor], torch.Tensor]:
-    """Turn a classifier into what `wfverify.generate` takes as `guide`.
+    """For classifier guidance, turn a classifier into what `wfverify.generate` takes as `guide`.
 
     Parameters
     ----------
