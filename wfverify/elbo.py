@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from wfverify.backends.place import Place, locate
+from wfverify.backends.place import Place, locate, waiting
 from wfverify.hints import Numbers, Rng
 from wfverify.predictor import (
     Extras,
@@ -23,7 +23,7 @@ from wfverify.processes.observation import read_mask
 from wfverify.processes.protocol import Process
 from wfverify.processes.shared import inputs
 from wfverify.processes.shared.algebra import Array
-from wfverify.processes.shared.times import TimeLaw, time_law
+from wfverify.processes.shared.times import TimeLaw
 
 STRATA = 32
 """Sequences are noised in groups of at least this many, whose times cover the range evenly."""
@@ -118,10 +118,12 @@ def negative_elbo(
     >>> abs(found.mean - source.negative_log_likelihood(tokens)) < 4 * found.stderr
     True
     """
-    law = time_law(process, tau_min, tau_max)
-    with locate(tokens, mask) as place, place.no_gradient():
+    law = process._time_law(tau_min, tau_max)
+    with waiting(True), locate(tokens, mask) as place, place.no_gradient():
         data = _Data(place, process, tokens, mask, extras, dtype)
-        return _score(data, [as_predictor(predictor)], law, inputs.generator(rng), passes, batch).estimate([1])
+        return _score(data, [as_predictor(predictor)], law, inputs.host_generator(place, rng), passes, batch).estimate(
+            [1]
+        )
 
 
 def compare_predictors(
@@ -162,11 +164,16 @@ def compare_predictors(
     >>> gap.mean > 10 * gap.stderr
     True
     """
-    law = time_law(process, tau_min, tau_max)
-    with locate(tokens, mask) as place, place.no_gradient():
+    law = process._time_law(tau_min, tau_max)
+    with waiting(True), locate(tokens, mask) as place, place.no_gradient():
         data = _Data(place, process, tokens, mask, extras, dtype)
         scores = _score(
-            data, [as_predictor(predictor), as_predictor(baseline)], law, inputs.generator(rng), passes, batch
+            data,
+            [as_predictor(predictor), as_predictor(baseline)],
+            law,
+            inputs.host_generator(place, rng),
+            passes,
+            batch,
         )
     return PairedEstimates(scores.estimate([1, 0]), scores.estimate([0, 1]), scores.estimate([1, -1]))
 

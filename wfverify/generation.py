@@ -23,7 +23,6 @@ from wfverify.processes.observation import read_mask
 from wfverify.processes.protocol import Process
 from wfverify.processes.shared import inputs
 from wfverify.processes.shared.algebra import Array
-from wfverify.processes.shared.times import time_law
 
 STEPS = 200
 BATCH_NUMBERS = 2**24
@@ -115,7 +114,7 @@ def generate(
         if batch is None:
             batch = max(BATCH_NUMBERS // max(length * process.letters, 1), 1)
         batch = inputs.whole_number("batch", batch, 1, 2**31)
-        dtype, rng = input_type(place, dtype), inputs.generator(rng)
+        dtype, rng = input_type(place, dtype), inputs.host_generator(place, rng)
         walk = _Walk(place, process, as_predictor(predictor), guide, grid, dtype, rng, return_states)
         if fixed is not None:
             with place.no_gradient():
@@ -169,6 +168,7 @@ class _Walk:
             if earlier is not None:
                 state = noisy.seen.reverse_step(logits, earlier, rng=self.rng, guidance=guidance)
         tokens[:] = draws.categorical(place, inputs.seed_key(self.rng), noisy.seen.posterior(logits, guidance))
+        place.holds(tokens >= 0)  # Under `no_wait`, bad input at any step has led to a posterior of NaN.
         if self.grid[-1] == 0:
             batch_at(place.take(process.noise(tokens, 0.0)), 0.0)
         if fixed is not None:
@@ -199,7 +199,7 @@ class _Walk:
 
 def _default_grid(process: Process, steps: int | None, tau_min: float | None, tau_max: float | None) -> np.ndarray:
     steps = inputs.whole_number("steps", STEPS if steps is None else steps, 1, 10**7)
-    wanted, _ = time_law(process, tau_min, tau_max).quantile(np.linspace(1, 0, steps + 1))
+    wanted, _ = process._time_law(tau_min, tau_max).quantile(np.linspace(1, 0, steps + 1))
     if tau_max is not None:
         wanted[0] = tau_max
     return np.unique(wanted)[::-1]

@@ -29,4 +29,7 @@ class TorchGenerator(Protocol):
 Numbers: TypeAlias = ArrayLike | AnyArray
 """An array of any library, a nested list, or one number."""
 Rng: TypeAlias = int | np.random.Generator | TorchGenerator | AnyArray | None
-"""A seed, a NumPy or PyTorch generator, a JAX key, or None for fresh entropy."""
+"""A seed, a NumPy or PyTorch generator, a JAX key, or None.
+
+With None, tensors draw from PyTorch's default generator for their device, and other arrays from fresh entropy.
+"""

@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from wfverify.backends.libraries import library_of
-from wfverify.backends.place import locate
+from wfverify.backends.place import locate, waiting
 from wfverify.hints import Numbers, Rng, SameKind
 from wfverify.processes.observation import precision, read_mask
 from wfverify.processes.shared import inputs
@@ -95,7 +95,7 @@ class MarkovChain:
         >>> round(MarkovChain([[0.5, 0.5], [0.5, 0.5]]).negative_log_likelihood([[0, 1, 1]]), 4)
         0.6931
         """
-        with locate(tokens, mask) as place:
+        with waiting(True), locate(tokens, mask) as place:
             tokens = place.take(tokens)
             known = place.xp.ones(tokens.shape, bool) if mask is None else read_mask(place, mask, tokens.shape)
             tokens = place.host(inputs.letters(place, place.xp.where(known, tokens, 0), self.letters))

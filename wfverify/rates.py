@@ -209,12 +209,15 @@ def from_embedding(embedding: ArrayLike, pi: ArrayLike | None = None) -> np.ndar
     return redraw + slowing * likeness * law
 
 
+def embedding_shape(shape: tuple[int, ...]) -> tuple[int, int]:
+    if len(shape) != 2 or not 2 <= shape[0] <= 65_536 or not shape[1]:
+        raise ValueError(f"embedding must have shape (letters, dimensions) with 2 to 65,536 letters; got {shape}")
+    return shape[0], shape[1]
+
+
 def read_embedding(embedding: ArrayLike) -> np.ndarray:
     points = inputs.parameter("embedding", embedding)
-    if points.ndim != 2 or not 2 <= len(points) <= 65_536 or not points.size:
-        raise ValueError(
-            f"embedding must have shape (letters, dimensions) with 2 to 65,536 letters; got {points.shape}"
-        )
+    embedding_shape(points.shape)
     if not np.isfinite(points).all():
         raise ValueError(f"embedding must be finite; it holds {points[~np.isfinite(points)][0]}")
     if (points == points[0]).all():

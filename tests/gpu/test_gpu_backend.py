@@ -1,6 +1,5 @@
 """Compilation for real cards, placement, streams and large indices."""
 
-import contextlib
 import mmap
 import sys
 import types
@@ -18,6 +17,7 @@ from support.cuda_on_host import bounds_checked, counting
 
 from wfverify import WrightFisher, no_wait
 from wfverify.backends import cpu, cpu_loops, draws, gpu, gpu_launch, gpu_loops
+from wfverify.backends.libraries import pytorch_memory
 from wfverify.backends.place import HOST
 
 HEADERS = "".join(
@@ -70,28 +70,15 @@ def test_tensors_get_pytorchs_stream_and_memory(hosted_gpu, monkeypatch, stream,
     """PyTorch's CUDA side is played by host tensors. 1 is the legacy stream, whichever CuPy takes 0 to mean."""
 
     class OnGpu(torch.Tensor):
-        device, is_cuda = torch.device("cuda", 1), True
+        is_cuda = True
 
-        def __dlpack_device__(self):
-            return 2, 1
+        def get_device(self):
+            return 1
 
-        def __dlpack__(self, **options):
-            assert options["stream"] == expected
-            return cupy.asarray(self.as_subclass(torch.Tensor).numpy()).__dlpack__(**options)
-
-    blocks, empty = {}, torch.empty
-
-    def lend(size, dtype, device):
-        assert device == OnGpu.device
-        block = empty(size, dtype=dtype)
-        return blocks.setdefault(block.data_ptr(), block)
-
-    monkeypatch.setattr(torch, "empty", lend)
-    monkeypatch.setattr(
-        torch, "from_dlpack", lambda array: blocks[array.data.ptr].view(torch.float64).view(array.shape)
-    )
-    monkeypatch.setattr(torch.cuda, "device", lambda index: contextlib.nullcontext())
-    monkeypatch.setattr(torch.cuda, "current_stream", lambda index: types.SimpleNamespace(cuda_stream=stream))
+    storage = torch.UntypedStorage
+    monkeypatch.setattr(pytorch_memory, "torch", types.SimpleNamespace(**vars(torch)))
+    pytorch_memory.torch.UntypedStorage = lambda size, device: storage(size * (device.index == 1))
+    monkeypatch.setattr(torch.cuda, "current_stream", lambda device: types.SimpleNamespace(cuda_stream=stream))
     with counting() as counts:
         x = WF.noise(torch.tensor([0, 3]).as_subclass(OnGpu), 0.1, rng=0, dtype=np.float64)
     assert {(launch.device, launch.stream) for launch in counts.launches} == {(1, expected)}
@@ -196,3 +183,13 @@ def test_a_replayed_graph_draws_afresh(card):
         graph = stream.end_capture()
         replays = [graph.launch() or x.get() for _ in range(3)]
     assert len(np.unique(replays)) == 3 * x.size
+
+
+def test_a_long_call_is_launched_in_parts_that_ctrl_c_can_come_between(hosted_gpu, monkeypatch):
+    monkeypatch.setattr(gpu, "FULL_GRID", 128)
+    monkeypatch.setattr(gpu, "LONGEST_LAUNCH", 1)
+    tokens = np.arange(300) % 4
+    with counting() as counts:
+        x = WF.noise(hosted_gpu.take(tokens), 0.1, rng=0)
+    assert counts.waits >= 3
+    np.testing.assert_allclose(x.get(), WF.noise(tokens, 0.1, rng=0))

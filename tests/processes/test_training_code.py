@@ -1,6 +1,8 @@
 """The training code that people have: compiled, in JAX, padded, with learned parts, and on text."""
 
 import tracemalloc
+import weakref
+from contextlib import nullcontext
 
 import jax
 import numpy as np
@@ -10,6 +12,9 @@ from scipy.special import softmax
 from support.cuda_on_host import counting
 
 from wfverify import Discrete, Gaussian, Moran, MutationOnly, WrightFisher, no_wait, rates
+from wfverify.backends import rows
+from wfverify.backends.place import HOST
+from wfverify.tables.lineage_draws import lineage_tables
 
 PI = [0.5, 0.3, 0.2]
 POINTS = np.array([[1.0, 0.0], [0.0, 2.0], [-1.0, -0.5]])
@@ -82,9 +87,9 @@ def test_the_separate_calls_compile(process, compiler):
         ).sum()
 
     compiled, tokens = compiler(plain), torch.tensor(TOKENS)
-    for seed, rows in ((1, 4), (2, 3), (3, 2)):  # The compiler makes both the seed and the shape variables.
-        assert with_gradient(compiled, tokens[:rows], seed)[0] == pytest.approx(
-            with_gradient(plain, tokens[:rows], seed)[0]
+    for seed, count in ((1, 4), (2, 3), (3, 2)):  # The compiler makes both the seed and the shape variables.
+        assert with_gradient(compiled, tokens[:count], seed)[0] == pytest.approx(
+            with_gradient(plain, tokens[:count], seed)[0]
         )
     if process.continuous:
         assert np.isfinite(with_gradient(compiler(calls), tokens, None)[0])
@@ -110,7 +115,8 @@ def test_the_operators_keep_pytorch_s_rules():
     from wfverify.processes.shared import deferred
 
     process, tensors = LIMITS["simplex"], [torch.tensor(TOKENS), torch.tensor(TAU)]
-    number = operators._keep(deferred.run, ("tokens", "tau"), (), process=process, method="noise", rng=0)
+    options = {"_method": WrightFisher.noise, "_process": process, "_waits": True, "rng": 0}
+    number = operators._keep(deferred.run, ("tokens", "tau"), (), **options)
     arguments = (number, tensors, [4, 10, 3], "float64:3")
     assert set(torch.library.opcheck(operators.compute, arguments).values()) == {"SUCCESS"}
     assert set(torch.library.opcheck(operators.draw, (torch.tensor(0), *arguments)).values()) == {"SUCCESS"}
@@ -395,11 +401,11 @@ def test_host_weights_multiply_a_loss_on_the_gpu(card):
 
 @each_process
 def test_a_captured_step_draws_afresh_at_each_replay(process, card):
-    tokens, stream = card.take(TOKENS), card.xp.cuda.Stream(non_blocking=True)
+    tokens, mask, stream = card.take(TOKENS), card.take(MASK), card.xp.cuda.Stream(non_blocking=True)
 
     def loss():
         tau, weight = process.draw_times(len(tokens), like=tokens)
-        seen = process.observe(process.noise(tokens, tau), tau)
+        seen = process.observe(process.noise(tokens, tau, mask=mask), tau, mask=mask)
         return weight * seen.loss_rate(seen.features(), tokens)
 
     with stream, no_wait():
@@ -421,16 +427,73 @@ def test_a_captured_step_draws_afresh_at_each_replay(process, card):
     assert (first != second).any()
 
 
-@pytest.mark.parametrize(
-    "process",
-    [Discrete(rates.uniform(70)), MutationOnly(rates.uniform(33), 9), WrightFisher(40.0, np.full(40, 1 / 40))],
-    ids=["discrete", "copies", "simplex"],
-)
-def test_a_warp_shares_a_long_row(process, card):
+def test_a_captured_graph_outlives_the_cache_of_tables(card):
+    process, tokens, stream = WrightFisher(4.25, PI), card.take(TOKENS), card.xp.cuda.Stream(non_blocking=True)
+    with stream, no_wait():
+        process.noise(tokens, 0.1)
+        stream.begin_capture()
+        state = process.noise(tokens, 0.1)
+        graph = stream.end_capture()
+        table = weakref.ref(card.resident(lineage_tables(4.25).alias))
+        lineage_tables.cache_clear()
+        assert table() is not None
+        graph.launch(stream)
+        assert np.take_along_axis(card.host(state), TOKENS[..., None], -1).mean() > 0.7
+
+
+@pytest.mark.parametrize("waiting", [nullcontext, no_wait])
+def test_one_seed_gives_the_cpu_s_times_and_noise_that_is_independent_of_them(card, waiting):
+    process, tokens = LIMITS["masking"], card.take(np.zeros((4000, 1), int))
+    with waiting():
+        tau, _ = process.draw_times(4000, rng=7, like=tokens)
+        masked = card.host(process.noise(tokens, tau, rng=7)) == 3
+    tau = card.host(tau)
+    np.testing.assert_allclose(tau, process.draw_times(4000, rng=7)[0], rtol=1e-12)
+    for seed in range(400):  # With one row, the time's uniform and the noise's would be the same one.
+        with waiting():
+            own, _ = process.draw_times(1, rng=seed, like=tokens)
+            state = process.noise(tokens[:1], own, rng=seed)
+        tau, masked = np.r_[tau, card.host(own)], np.r_[masked, card.host(state) == 3]
+    for part in (slice(4000), slice(4000, None)):
+        probability = -np.expm1(-tau[part])
+        assert abs((masked[part] - probability).sum()) < 5 * np.sqrt((probability * (1 - probability)).sum())
+
+
+LONG_ROWS = {
+    "uniform": Discrete(rates.uniform(70)),
+    "copies": MutationOnly(rates.uniform(33), 9),
+    "simplex": WrightFisher(40.0, np.full(40, 1 / 40)),
+    "gaussian": Gaussian(np.random.default_rng(0).normal(size=(50, 35))),
+    "masking": Discrete(rates.absorbing(2500)),
+    "text": Discrete(rates.uniform(8200)),
+}
+
+
+@pytest.mark.parametrize("process", LONG_ROWS.values(), ids=LONG_ROWS)
+def test_a_warp_or_a_block_shares_a_long_row(process, card):
     rng = np.random.default_rng(0)
-    tokens, logits = rng.integers(process.letters, size=5), rng.normal(size=(5, process.letters))
-    state = process.noise(tokens, 0.1, rng=0)
-    expected = process._observe_now(state, 0.1, None, None).score("loss_rate", logits, tokens, True)
-    found = process._observe_now(card.take(state), 0.1, None, None).score("loss_rate", logits, tokens, True)
-    for result, truth in zip(found, expected, strict=True):
+    tokens, logits = rng.integers(1, process.letters, size=5), 3 * rng.normal(size=(5, process.letters))
+    logits[:, 0], mask = -np.inf, np.arange(5) != 1
+    state = process.noise(tokens, 1.0, rng=0)
+
+    def results(state):
+        seen = process._observe_now(state, 1.0, None, mask)
+        return *seen.loss_rate(logits, tokens, True), seen.features(None), seen.reverse_step(logits, 0.1, None, 0)
+
+    for result, truth in zip(results(card.take(state)), results(state), strict=True):
         np.testing.assert_allclose(card.host(result), truth, rtol=1e-9, atol=1e-12)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_both_softmax_loops_agree_on_extreme_logits(card, dtype):
+    ordinary = np.random.default_rng(0).normal(size=40)
+    logits = np.array([ordinary, ordinary * 100, ordinary - 1e4, np.full(40, -np.inf), *[ordinary] * 4], dtype)
+    logits[4, 1:], logits[5, 7], logits[6, 7], logits[7, 0] = -np.inf, np.nan, np.inf, -np.inf
+    for tokens in (None, np.zeros(8, int)):
+        found, expected = (
+            rows.softmax(place, place.take(logits), None, tokens, excess=tokens is not None) for place in (card, HOST)
+        )
+        undefined = np.isnan(expected[1])
+        assert undefined.tolist() == [False, False, False, True, False, True, True, False]
+        np.testing.assert_allclose(card.host(found[1]), expected[1], rtol=2e-6)
+        np.testing.assert_allclose(card.host(found[0])[~undefined], expected[0][~undefined], rtol=3e-5, atol=1e-37)

@@ -21,6 +21,8 @@ PRIMITIVES = {
     "open_fraction": vector_math.open_fraction,
     "min": vector_math.lesser,
     "max": vector_math.greater,
+    "add": vector_math.add,
+    "larger": vector_math.larger,
     "abs": abs,
     "expm1": math.expm1,
     "sqrt": math.sqrt,

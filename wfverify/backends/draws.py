@@ -26,13 +26,10 @@ def normal(place: Place, key: Key, shape: tuple[int, ...], dtype: DTypeLike = np
 
 
 def categorical(place: Place, key: Key, weights: Array) -> Array:
-    """A letter for each row of non-negative float32 or float64 weights."""
+    """A letter for each row of non-negative float32 or float64 weights, and −1 for a row of zeros or with a NaN."""
     weights = place.take(weights)
-    letters = weights.shape[-1]
     out = place.xp.empty(weights.shape[:-1], np.int64)
-    place.run(
-        entries.categories, out.size, (key, weights.reshape(-1), letters, out.reshape(-1)), letters, weights.dtype
-    )
+    place.run_rows(entries.categories, out.size, weights.shape[-1], (key, weights, out), weights.dtype)
     return out
 
 

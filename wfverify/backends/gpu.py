@@ -1,10 +1,10 @@
 """A GPU as a place: its arrays, its stream, and what it is. CuPy loads only when one is asked for."""
 
-import contextlib
 import functools
 import shutil
 import subprocess
 import weakref
+from collections.abc import Callable
 from typing import Any, Self
 
 import numpy as np
@@ -12,10 +12,17 @@ from numpy.typing import DTypeLike, NDArray
 
 from wfverify.backends.binding import DOUBLE, Function
 from wfverify.backends.libraries import PLAIN, Library, library_of
-from wfverify.backends.place import HOST, Place, card_of
+from wfverify.backends.place import HOST, Place
 from wfverify.kernels.primitives import Array, Key
 
+TEAMS = ((8192, 512), (2048, 128), (32, 32), (0, 1))
+"""From rows of this length on, so many threads share one."""
+FULL_GRID = 2**18  # Threads that fill a large GPU.
+LONGEST_LAUNCH = 10**11  # In the units of `Place.run`: a few tenths of a second.
+
 _resident: dict[tuple[int, int], Array] = {}
+_captured: dict[int, NDArray[Any]] = {}
+"""Tables that a CUDA graph reads. Nothing tells us when a graph is destroyed, so they are never freed."""
 _REPLAYS = np.zeros(1, np.uint64)  # Each GPU counts in its own copy.
 
 
@@ -32,66 +39,128 @@ def load_cupy() -> Any:
 
 
 @functools.cache
+def _modules() -> tuple[Any, Any, Any]:
+    cupy = load_cupy()
+    from wfverify.backends import gpu_launch, gpu_loops
+
+    return cupy, gpu_loops, gpu_launch
+
+
+@functools.cache
 def _key_maker() -> Any:
-    count = "atomicAdd((unsigned long long*)&replays[0], 1ULL)"
-    code = f"key = captured ? seed + {count} + 1 : seed"
-    return load_cupy().ElementwiseKernel(
-        "uint64 seed, bool captured, raw uint64 replays", "uint64 key", code, "make_key"
-    )
+    code = "key = seed + atomicAdd((unsigned long long*)&replays[0], 1ULL) + 1"
+    return load_cupy().ElementwiseKernel("uint64 seed, raw uint64 replays", "uint64 key", code, "make_key")
 
 
 class Card(Place):
     """Inside its `with` block the GPU is current, and so are the stream and the memory of the caller's library.
 
-    Work is therefore queued in order with the caller's own, and memory is reused only on the stream that had it.
+    Work is therefore queued in order with the caller's own, and memory is reused only on the stream that had it. All
+    of a call's validation shares one flag, which the host reads once, before anything leaves the call.
     """
 
     on_card = True
+    index: int
     launches = 0
     """In this process, on any GPU."""
 
     def __init__(self, index: int, library: Library = PLAIN) -> None:
         super().__init__(library)
-        self.xp = load_cupy()
-        from wfverify.backends import gpu_launch, gpu_loops
-
+        self.xp, self.loops, self._launcher = _modules()
         self.index = index
-        self.loops = gpu_loops
-        self._launch = gpu_launch.launch
-        self._keys: dict[Key, Array] = {}
-        self._entered: list[contextlib.ExitStack] = []
+        self._flag: Array | None = None
+        self._explanations: list[Callable[[], Any]] = []
+        self._entered: list[tuple[Any, ...]] = []
 
     def __enter__(self) -> Self:
-        with contextlib.ExitStack() as stack:
-            stack.enter_context(self.xp.cuda.Device(self.index))
-            stack.enter_context(self.library.lending(self.xp, self.index))
-            self._entered.append(stack.pop_all())
+        contexts = (self.xp.cuda.Device(self.index), *self.library.lending(self.index))
+        for context in contexts:
+            context.__enter__()
+        self._entered.append(contexts)
         return self
 
-    def __exit__(self, *_error: object) -> None:
-        self._entered.pop().close()
+    def __exit__(self, kind: object = None, *_error: object) -> None:
+        try:
+            if kind is None:
+                self._read_flag()
+        finally:
+            for context in reversed(self._entered.pop()):
+                context.__exit__(None, None, None)
+
+    @property
+    def capturing(self) -> bool:
+        return not self.waits and self.xp.cuda.get_current_stream().is_capturing()
 
     def take(self, value: Any, dtype: DTypeLike | None = None) -> Array:
-        return self.xp.asarray(self.take_nearby(value), dtype, order="C")
+        array = self.take_nearby(value, dtype)
+        if not isinstance(array, np.ndarray):
+            return array
+        if array.size == 1:  # The number travels as a kernel's argument, which a graph records.
+            return self.xp.full(array.shape, array.item(), array.dtype)
+        if self.capturing:
+            raise ValueError("a CUDA graph cannot copy from the host: put every array of the step on the GPU")
+        return self.xp.asarray(array)
 
     def take_nearby(self, value: Any, dtype: DTypeLike | None = None) -> Array:
         if not isinstance(value, self.xp.ndarray):
-            if card_of(value) is None:
+            library = library_of(value)
+            if library.gpu_of(value) is None:
                 return HOST.take(value, dtype)
-            value = self.xp.from_dlpack(library_of(value).export(value))
+            value = library.to_cupy(value, library is self.library)
         return self.xp.asarray(value, dtype, order="C")
 
+    def give(self, array: Array, mask: Array | None = None, hidden: float = 0.0) -> Any:
+        result = super().give(array, mask, hidden)
+        self._read_flag()
+        return result
+
     def host(self, array: Array) -> NDArray[Any]:
+        self._read_flag()
         return self.xp.asnumpy(array)
 
-    def resident(self, table: NDArray[Any]) -> Array:
+    def flag(self) -> Array:
+        if not self.waits:
+            return super().flag()
+        if self._flag is None:
+            self._flag = self.xp.zeros(1, np.int32)
+        return self._flag
+
+    def raise_if(self, flag: Array, explain: Callable[[], Any], now: bool = False) -> None:
+        if self.waits:
+            self._explanations.append(explain)
+            if now:
+                self._read_flag()
+
+    def holds(self, good: Array) -> bool:
+        if (verdict := super().holds(good)) is False:
+            self._read_flag()  # An earlier argument's error comes first, as on the host.
+        return verdict
+
+    def _read_flag(self) -> None:
+        flag, explanations, self._flag, self._explanations = self._flag, self._explanations, None, []
+        if flag is not None and flag.get()[0]:
+            for explain in explanations:
+                explain()
+
+    def resident(self, table: Array) -> Array:
+        if not isinstance(table, np.ndarray):
+            return table
         key = (id(table), self.index)
         if key not in _resident:
+            if self.capturing and table.size:
+                raise ValueError(
+                    "a CUDA graph cannot copy tables: run the step once under no_wait just before capturing"
+                )
             # Any stream may read it, so the copy is waited for, and it stays out of the pool, whose frees do not wait.
             with self.xp.cuda.using_allocator(None):
-                _resident[key] = self.xp.asarray(table, blocking=True)
+                _resident[key] = self.xp.asarray(table, blocking=True) if table.size else self.xp.empty(0, table.dtype)
             weakref.finalize(table, _resident.pop, key, None)
+        if self.capturing:
+            _captured[id(table)] = table
         return _resident[key]
+
+    def team(self, letters: int) -> int:
+        return next(team for least, team in TEAMS if letters >= least)
 
     def run(
         self,
@@ -105,19 +174,22 @@ class Card(Place):
     ) -> None:
         if not self.waits:
             names = entry.__code__.co_varnames[2:]
-            args = tuple(self._fresh(a) if name == "key" else a for name, a in zip(names, args, strict=False))
-        if count:
+            args = tuple([self._for_replays(a) if n.endswith("key") else a for n, a in zip(names, args, strict=False)])
+        # A wait for a kernel does not hear Ctrl-C, so long work is launched in parts, each waited for.
+        part = max(LONGEST_LAUNCH // max(cost, 1) // FULL_GRID, 1) * FULL_GRID if self.waits else max(count, 1)
+        for start in range(0, count, part):
+            if start:
+                self.xp.cuda.get_current_stream().synchronize()
             Card.launches += 1
-            self._launch(entry, 0, count, args, dtype, self.index, from_letters=from_letters, **constants)
+            stop = min(start + part, count)
+            self._launcher.launch(entry, start, stop, args, dtype, self.index, from_letters=from_letters, **constants)
 
-    def _fresh(self, key: Key) -> Array:
-        """The key in an array, which each replay of a graph changes. Outside a capture the same kernels run, so that a
-        warm-up compiles them.
-        """
-        if key not in self._keys:
-            capturing = self.xp.cuda.get_current_stream().is_capturing()
-            self._keys[key] = _key_maker()(key, capturing, self.resident(_REPLAYS), size=1)
-        return self._keys[key]
+    def _for_replays(self, key: Key) -> Any:
+        """In a capture, a key from the host goes into an array, to which each replay adds a different count."""
+        if isinstance(key, self.xp.ndarray):
+            return key
+        replays = self.resident(_REPLAYS)  # The run before the capture puts it there.
+        return _key_maker()(key, replays, size=1) if self.capturing else key
 
 
 def card() -> Card:

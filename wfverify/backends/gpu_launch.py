@@ -8,7 +8,7 @@ from cupyx import jit
 
 from wfverify.backends import gpu_loops
 from wfverify.backends.binding import Binder, Function
-from wfverify.backends.gpu_primitives import PRIMITIVES, THREADS
+from wfverify.backends.gpu_primitives import PRIMITIVES
 
 MOST_BLOCKS = 2**31 - 1
 jit._n_functions_upperlimit = max(jit._n_functions_upperlimit, 400)  # Its guard against endless recursion.
@@ -29,13 +29,13 @@ def launch(
     entry: Function, start: int, stop: int, args: tuple[Any, ...], dtype: np.dtype, card: int, **constants: Any
 ) -> None:
     """Queue the entry point on the current stream."""
-    further, items, tile_bytes = gpu_loops.specialise(entry, args, dtype)
+    further, items, tile_bytes = gpu_loops.specialise(entry, args, dtype, constants.get("TEAM", 1))
     constants |= further
     # CuPy compiles apart for each GPU, and for arrays over 2 GiB, which it indexes with 64 bits.
     key = (entry, dtype, card, *constants.items(), *[(type(a), getattr(a, "nbytes", 0) > 2**31) for a in args])
     for first in range(start, stop, MOST_BLOCKS * items):
         end = min(stop, first + MOST_BLOCKS * items)
-        call = ((-((first - end) // items),), (THREADS,), (first, end, *args), tile_bytes)
+        call = ((-((first - end) // items),), (further["THREADS"],), (first, end, *args), tile_bytes)
         if key in _kernels:
             _kernels[key](*call)
         else:

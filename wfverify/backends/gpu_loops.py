@@ -48,22 +48,31 @@ from wfverify.kernels.primitives import (
     workers,
 )
 
+USUAL_THREADS = 256  # In a block that needs no tile.
 LONGEST_ROW_OF_A_THREAD = 64
 MOST_TILE_BYTES = 40 * 1024  # Every GPU gives a block 48 KiB.
 MODE = 0  # The argument `mode`, as a constant.
 PITCH = 0  # Of the tile's rows: odd, so that a warp's rows fall in different banks; 0 where there is no tile.
 
 
-def specialise(entry: Function, args: tuple[Any, ...], dtype: np.dtype) -> tuple[dict[str, Any], int, int]:
+def specialise(entry: Function, args: tuple[Any, ...], dtype: np.dtype, team: int) -> tuple[dict[str, Any], int, int]:
     """Further constants for a launch, the items that a block takes, and the bytes of its tile."""
     if entry not in (draw_points, euler_points):
-        return {}, THREADS, 0
+        threads = team if team > WARP else USUAL_THREADS
+        return {"THREADS": threads}, threads, 0
     _key, mode, _psi, shapes, _starts, _start_repeat, times, time_repeat, *_ = args
     letters = len(shapes) // 2
     team = WARP if entry is draw_points and letters > LONGEST_ROW_OF_A_THREAD else 1
     row_bytes = THREADS // team * dtype.itemsize
     pitch = letters | 1 if (letters | 1) * row_bytes <= MOST_TILE_BYTES else 0
-    constants = {"MODE": int(mode), "LETTERS": letters, "TEAM": team, "PITCH": pitch, "log": POSITIVE_LOG}
+    constants: dict[str, Any] = {
+        "THREADS": THREADS,
+        "MODE": int(mode),
+        "LETTERS": letters,
+        "TEAM": team,
+        "PITCH": pitch,
+        "log": POSITIVE_LOG,
+    }
     constants["PLANNED"] = len(times) == 1 or time_repeat >= THREADS // team
     return constants, THREADS // team, pitch * row_bytes
 

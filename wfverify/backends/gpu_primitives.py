@@ -42,6 +42,11 @@ class KeyBits(BuiltinFunc):
         return Data(f"{key.code}[0]", key.ctype.child_type) if hasattr(key.ctype, "child_type") else key
 
 
+class ReadOnly(BuiltinFunc):
+    def call(self, environment: Any, array: Data, index: Any) -> Data:
+        return Data(f"__ldg(&{array.code}[{Data.init(index, environment).code}])", array.ctype.child_type)
+
+
 def _polynomial(x: str, coefficients: list[float]) -> str:
     return functools.reduce(
         lambda rest, c: f"(T){float(c)!r} + {x} * ({rest})", coefficients[-2::-1], f"(T){coefficients[-1]}"
@@ -79,19 +84,42 @@ POSITIVE_LOG = InCuda("positive_log", _for_both_floats(_log_source))
 """Half the instructions of CUDA's, for positive normal numbers only."""
 
 
+WARPS_RESULT = InCuda(
+    "warps_result",
+    """template <typename T> __device__ T warps_result(T own) {
+    __shared__ T results[32];
+    __syncthreads();
+    if (threadIdx.x % 32 == 0) results[threadIdx.x / 32] = own;
+    __syncthreads();
+    return results[threadIdx.x & (blockDim.x / 32 - 1)];
+}""",
+)
+"""Each warp of a block offers a value, and lane i of every warp gets that of warp i."""
+
+
 def teammate() -> Index:
     return int64(jit.threadIdx.x) & (TEAM - 1)
 
 
 def team_sum(x: Real) -> Real:
+    """By a butterfly of shuffles within each warp, and then by another over the warps' results."""
     if TEAM > 1:
         for step in range(5):
             x += jit.shfl_xor_sync(WHOLE_WARP, x, 1 << step)
+    if TEAM > WARP:
+        x = WARPS_RESULT(x)
+        for step in range(5):
+            if WARP << step < TEAM:
+                x += jit.shfl_xor_sync(WHOLE_WARP, x, 1 << step)
     return x
 
 
 def team_max(x: Real) -> Real:
     if TEAM > 1:
+        for step in range(5):
+            x = max(x, jit.shfl_xor_sync(WHOLE_WARP, x, 1 << step))
+    if TEAM > WARP:
+        x = WARPS_RESULT(x)
         for step in range(5):
             x = max(x, jit.shfl_xor_sync(WHOLE_WARP, x, 1 << step))
     return x
@@ -119,5 +147,6 @@ PRIMITIVES = {
     "held": np.uint32,
     "multiply_words": InCuda("multiply_words", MULTIPLY_WORDS, results=2),
     "key_bits": KeyBits(),
+    "read_only": ReadOnly(),
     **{function.__name__: function for function in (teammate, team_sum, team_max, team_sync, worker, workers)},
 }

@@ -1,8 +1,9 @@
 """Where a call's arrays live and of which kind they are. Results go back to the same place, in the same kind."""
 
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
-from contextvars import ContextVar
+import functools
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import Any, Self
 
 import numpy as np
@@ -10,14 +11,32 @@ from numpy.typing import DTypeLike, NDArray
 
 from wfverify.backends import cpu, cpu_loops, libraries
 from wfverify.backends.binding import DOUBLE, Function
+from wfverify.backends.keys import KeyStream
 from wfverify.backends.libraries import PLAIN, Library, library_of
+from wfverify.kernels import validation
 from wfverify.kernels.primitives import Array
 
-_waits = ContextVar("waits", default=True)
+
+class _Mode(threading.local):
+    """Thread-local, as PyTorch's own modes are, since `torch.compile` cannot trace a context variable."""
+
+    waits = True
+
+
+mode = _Mode()
 
 
 @contextmanager
-def no_wait() -> Iterator[None]:
+def waiting(waits: bool) -> Iterator[None]:
+    """Inside this block, calls read values back to validate them, or do not."""
+    before, mode.waits = mode.waits, waits
+    try:
+        yield
+    finally:
+        mode.waits = before
+
+
+def no_wait() -> AbstractContextManager[None]:
     """Inside this block a training step never waits for the GPU, so it can be captured in a CUDA graph.
 
     Values are then not read back to be checked. If any is bad, the call's whole result is NaN (-1 where it is
@@ -30,31 +49,40 @@ def no_wait() -> Iterator[None]:
     ...     wfverify.WrightFisher(2.0, [0.5, 0.5]).noise([7], 0.1)
     array([[nan, nan]])
     """
-    token = _waits.set(False)
-    try:
-        yield
-    finally:
-        _waits.reset(token)
+    return waiting(False)
+
+
+@functools.cache
+def _empty(dtype: Any) -> NDArray[Any]:
+    return np.empty(0, dtype)
 
 
 class Place:
-    """The host. `gpu.Card` is the same on a GPU. Use it in a `with` block."""
+    """The host, for one call. `gpu.Card` is the same on a GPU. Use it in a `with` block."""
 
     xp: Any = np
     loops: Any = cpu_loops
     on_card = False
+    index: int | None = None
+    """Of the GPU."""
 
     def __init__(self, library: Library = PLAIN) -> None:
         self.library = library
-        self.waits = _waits.get()
-        self.sound: Array | None = None
-        """Under `no_wait`: whether all that `holds` was given is true, as an array."""
+        self.waits = mode.waits
+        self.unread: Array | None = None
+        """A flag for bad input that the host will not read. If it is set, every result is NaN."""
+        self._inherited = False
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_error: object) -> None:
         return None
+
+    @property
+    def capturing(self) -> bool:
+        """Whether the work is being recorded in a CUDA graph."""
+        return False
 
     @property
     def usual_float(self) -> type:
@@ -75,26 +103,78 @@ class Place:
         """As `take`, but what is on the host stays there, where checking it needs no wait for a GPU."""
         return self.take(value, dtype)
 
-    def give(self, array: Array) -> Any:
-        if self.sound is not None:
-            array = self.xp.where(self.sound, array, array.dtype.type(np.nan if array.dtype.kind == "f" else -1))
+    def give(self, array: Array, mask: Array | None = None, hidden: float = 0.0) -> Any:
+        """A result, as the caller's kind of array. `hidden` goes, in place, in the rows where the mask is False."""
+        flag = self.unread if self.on_card or (self.unread is not None and self.unread[0]) else None
+        if mask is not None or flag is not None:
+            array = self.take(array)
+            self.fill_rows(array, mask, hidden, flag)
         return self.library.wrap(array)
 
     def host(self, array: Array) -> NDArray[Any]:
         return np.asarray(array)
 
+    def seeded(self, rng: Any, otherwise: Library = PLAIN) -> Any:
+        """The caller's `rng`. With none, keys from the library's default generator for this device, if it has one.
+
+        `otherwise` is the library to ask if the call's own arrays are NumPy's or CuPy's.
+        """
+        library = otherwise if self.library is PLAIN else self.library
+        if rng is None and (seed := library.default_seed(self.index)) is not None:
+            rng = KeyStream(seed)
+        if isinstance(rng, KeyStream) and library_of(rng.seed) is not PLAIN:
+            return KeyStream(self.take(rng.seed).view(np.uint64) if self.on_card else int(rng.seed))
+        return rng
+
+    def flag(self) -> Array:
+        """For a kernel of `kernels.validation` to set. Pass it to `raise_if` afterwards."""
+        if self.waits:
+            return np.zeros(1, np.int32)
+        if self.unread is None or self._inherited:
+            self.unread = self.xp.zeros(1, np.int32) if self.unread is None else self.unread.copy()
+            self._inherited = False
+        return self.unread
+
+    def inherit(self, flag: Array) -> None:
+        """Start from an earlier call's unread flag, which this call will not change."""
+        self.unread, self._inherited = flag, True
+
+    def raise_if(self, flag: Array, explain: Callable[[], Any], now: bool = False) -> None:
+        """If the flag is set, call `explain`, which raises the error if its own input was the bad one.
+
+        A GPU puts that off to the end of the call, unless `now` says that no harmless copy was made.
+        """
+        if self.waits and flag[0]:
+            explain()
+
     def holds(self, good: Array) -> bool:
-        """Whether all of `good` is true. Under `no_wait` it is taken to be, and spoils the results if it is not."""
+        """Whether all of `good` is true. Under `no_wait` it is taken to be, and flags the results if it is not."""
         if self.waits:
             return bool(good.all())
-        verdict = good.all()
-        if verdict is not np.True_:
-            self.sound = self.take(verdict) if self.sound is None else self.sound & verdict
+        if not isinstance(good, np.ndarray | np.bool_):
+            self.run(validation.validate_all, good.size, (self.take(good).reshape(-1), self.flag()), 1)
+        elif not good.all():
+            self.flag().fill(1)
         return True
 
     def mend(self, good: Array, values: Array, harmless: Any) -> Array:
         """After `holds`: values that a kernel can safely be given."""
         return values if self.waits else np.where(good, values, harmless)
+
+    def fill_rows(self, array: Array, mask: Array | None, hidden: float, flag: Array | None = None) -> None:
+        """Write `hidden` in the rows where the mask is False. If the flag is set, write NaN or −1 everywhere."""
+        rows = array.size // max((array.shape or (1,))[-1], 1) if mask is None else mask.size
+        if array.size:
+            invalid = np.nan if array.dtype.kind == "f" else -1.0
+            args = (self.optional(mask, np.bool_), hidden, self.optional(flag, np.int32), invalid, array)
+            self.run_rows(validation.fill_rows, rows, array.size // rows, args, array.dtype)
+
+    def absent(self, dtype: Any) -> Array:
+        """An empty array, which tells a kernel that an argument is left out."""
+        return self.resident(_empty(dtype))
+
+    def optional(self, array: Array | None, dtype: Any) -> Array:
+        return self.absent(dtype) if array is None else array
 
     def resident(self, table: NDArray[Any]) -> Array:
         """A table that never changes, kept here for as long as it lives on the host."""
@@ -112,6 +192,25 @@ class Place:
     ) -> None:
         """Run an entry point over `count` items. `dtype` and the constants must determine the types of `args`."""
         cpu.run(entry, count, args, cost, dtype, from_letters, **constants)
+
+    def team(self, letters: int) -> int:
+        """How many threads share a row of this length."""
+        return 1
+
+    def run_rows(
+        self,
+        entry: Function,
+        rows: int,
+        letters: int,
+        args: tuple[Any, ...],
+        dtype: Any,
+        cost: int = 1,
+        **constants: Any,
+    ) -> None:
+        """Call `entry(start, stop, letters, *args)` with a team for each row. Arrays are passed flat."""
+        kind, team = self.xp.ndarray, self.team(letters)
+        flat = [value.reshape(-1) if isinstance(value, kind) and value.ndim != 1 else value for value in args]
+        self.run(entry, rows * team, (letters, *flat), letters * cost // team, np.dtype(dtype), TEAM=team, **constants)
 
 
 HOST = Place()

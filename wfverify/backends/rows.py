@@ -1,46 +1,15 @@
-"""Run kernels that work along rows of letters. `kernels.rows` says how a team shares a row."""
+"""Array operations along rows of letters."""
 
 from typing import Any
 
 import numpy as np
-from numba.extending import intrinsic
 
-from wfverify.backends.binding import Function
 from wfverify.backends.place import Place
 from wfverify.kernels.primitives import Array
-from wfverify.kernels.rows import softmax_rows
+from wfverify.kernels.rows import softmax_in_cache, softmax_online
 
 CELLS_TOGETHER = 2048  # They stay in the CPU's first cache from pass to pass.
-LEAST_FOR_A_WARP = 32
-
-
-@intrinsic
-def _add(_context: Any, total: Any, term: Any) -> Any:
-    return total(total, total), lambda _context, builder, _signature, args: builder.fadd(*args, flags=("reassoc",))
-
-
-@intrinsic
-def _larger(_context: Any, top: Any, value: Any) -> Any:
-    def emit(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
-        flags = ("nnan", "nsz")  # A row with a NaN may get any maximum, and still ends as NaN.
-        return builder.select(builder.fcmp_ordered(">", args[1], args[0], flags=flags), args[1], args[0], flags=flags)
-
-    return top(top, top), emit
-
-
-def run(
-    place: Place, entry: Function, rows: int, letters: int, args: tuple[Any, ...], dtype: Any, cost: int = 1
-) -> None:
-    """Call `entry(start, stop, letters, *args)` with a team for each row. Arrays are passed flat."""
-    flat = (letters, *(value.reshape(-1) if hasattr(value, "reshape") else value for value in args))
-    constants: dict[str, Any] = {}
-    if not place.on_card:
-        constants = {"add": _add, "larger": _larger}
-    elif letters >= LEAST_FOR_A_WARP:
-        from wfverify.backends.gpu_rows import WARP_TEAM
-
-        constants = WARP_TEAM
-    place.run(entry, rows * constants.get("TEAM", 1), flat, letters * cost, np.dtype(dtype), **constants)
+LONG_ROW = 128  # It fills the CPU's vectors alone, so one of weight 0 can be skipped.
 
 
 def spread(place: Place, array: Any, shape: tuple[int, ...], dtype: Any = None) -> Array:
@@ -60,15 +29,17 @@ def softmax(
 ) -> tuple[Array, Array]:
     """`softmax(logits + evidence)`, and its logarithm at the tokens, which is NaN in a row that has no softmax.
 
-    With `excess`, 1 is taken off at the tokens with no loss of digits. `weights` then multiply the rows.
+    With `excess`, 1 is taken off at the tokens with no loss of digits, which gives the slope of the cross-entropy.
+    `weights` then multiply the rows, and the second result is the weighted cross-entropy. A weight of 0 gives zeros.
     """
     xp, dtype, shape, letters = place.xp, logits.dtype, logits.shape[:-1], logits.shape[-1]
     out, logs = xp.empty(logits.shape, dtype), xp.empty(shape, dtype)
     optional = [
-        xp.empty(0, kind) if array is None else spread(place, array, full, kind)
+        place.absent(kind) if array is None else spread(place, array, full, kind)
         for array, full, kind in ((evidence, logits.shape, dtype), (tokens, shape, np.int64), (weights, shape, dtype))
     ]
-    together = 1 if place.on_card else max(CELLS_TOGETHER // letters, 1)
+    entry = softmax_online if place.on_card else softmax_in_cache
+    together = 1 if place.on_card or letters >= LONG_ROW else CELLS_TOGETHER // letters
     args = (together, logits, *optional, excess, out, logs)
-    run(place, softmax_rows, -(-logs.size // together), letters, args, dtype, together)
+    place.run_rows(entry, -(-logs.size // together), letters, args, dtype, together, HAS_EVIDENCE=evidence is not None)
     return out, logs

@@ -142,3 +142,20 @@ def open_fraction(_context: Any, bits: Any) -> Any:
         return builder.fsub(f.value(builder.or_(args[0], f.bits(1.0))), f.kind(1 - 2.0**-53))
 
     return types.float64(types.uint64), emit
+
+
+@intrinsic
+def add(_context: Any, total: Any, term: Any) -> Any:
+    """`kernels.rows.add`."""
+    return total(total, total), lambda _context, builder, _signature, args: builder.fadd(*args, flags=("reassoc",))
+
+
+@intrinsic
+def larger(_context: Any, top: Any, value: Any) -> Any:
+    """`kernels.rows.larger`."""
+
+    def emit(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        flags = ("nnan", "nsz")  # A row with a NaN may get any maximum, and still ends as NaN.
+        return builder.select(builder.fcmp_ordered(">", args[1], args[0], flags=flags), args[1], args[0], flags=flags)
+
+    return top(top, top), emit

@@ -2,35 +2,48 @@
 
 from numpy import float64, uint64
 
-from wfverify.kernels.primitives import Array, Index, real, worker, workers
-from wfverify.kernels.rows import TEAM, add, team_sum
+from wfverify.kernels.primitives import TEAM, Array, Index, real, sqrt, team_sum, worker, workers
+from wfverify.kernels.rows import add
+from wfverify.kernels.times import decay
 
 
 def embed_letters(
-    start: Index, stop: Index, width: Index, embedding: Array, tokens: Array, signal: Array, spread: Array, out: Array
+    start: Index, stop: Index, width: Index, times: Array, repeat: Index, embedding: Array, tokens: Array, out: Array
 ) -> None:
     """Standard normals in `out` become the Gaussian's state, with one rounding."""
+    tau, signal, lost = -1.0, 0.0, 0.0
     for item in range(start + worker(), stop, workers()):
         row = item // TEAM
-        first, at, strength, deviation = row * width, tokens[row] * width, signal[row], spread[row]
+        tau, signal, lost = decay(1.0, times, repeat, row, tau, signal, lost)
+        first, at, deviation = row * width, tokens[row] * width, sqrt(lost * (1.0 + signal))
         for axis in range(item % TEAM, width, TEAM):
             cell = uint64(first + axis)
-            out[cell] = real(strength * embedding[uint64(at + axis)] + deviation * float64(out[cell]))
+            out[cell] = real(signal * embedding[uint64(at + axis)] + deviation * float64(out[cell]))
 
 
 def evidence_terms(
-    start: Index, stop: Index, width: Index, centre: Array, x: Array, signal: Array, variance: Array, out: Array
+    start: Index,
+    stop: Index,
+    width: Index,
+    first_row: Index,
+    times: Array,
+    repeat: Index,
+    centre: Array,
+    x: Array,
+    out: Array,
 ) -> None:
     """Rows whose product with `Embedding.terms` is `−|x − signal · point|² / (2 variance)`."""
+    tau, signal, lost = -1.0, 0.0, 0.0
     for item in range(start + worker(), stop, workers()):
         row, lane = item // TEAM, item % TEAM
-        first, strength, precision, squares = row * (width + 2), signal[row], 1.0 / variance[row], 0.0
+        tau, signal, lost = decay(1.0, times, repeat, first_row + row, tau, signal, lost)
+        first, precision, squares = row * (width + 2), 1.0 / (lost * (1.0 + signal)), 0.0
         for axis in range(lane, width, TEAM):
-            offset = float64(x[uint64(row * width + axis)]) - strength * centre[uint64(axis)]
-            out[uint64(first + axis)] = offset * (strength * precision)
+            offset = float64(x[uint64(row * width + axis)]) - signal * centre[uint64(axis)]
+            out[uint64(first + axis)] = offset * (signal * precision)
             squares = add(squares, offset * offset)
         out[first + width] = 0.5 * precision * team_sum(squares)
-        out[first + width + 1] = strength * strength * precision
+        out[first + width + 1] = signal * signal * precision
 
 
 def matrix_product(start: Index, stop: Index, inner: Index, left: Array, right: Array, out: Array) -> None:

@@ -5,8 +5,25 @@ For a loss L of probabilities p = softmax(logits), a letter's *pull* is p ∂L/�
 
 from numpy import float64, int32, uint64
 
-from wfverify.kernels.primitives import WIDE, Array, Index, Real, abs, exp, log, min, real, worker, workers
-from wfverify.kernels.rows import TEAM, add, team_sum
+from wfverify.kernels.primitives import (
+    TEAM,
+    WIDE,
+    Array,
+    Double,
+    Index,
+    Real,
+    abs,
+    exp,
+    log,
+    min,
+    read_only,
+    real,
+    team_sum,
+    worker,
+    workers,
+)
+from wfverify.kernels.rows import add
+from wfverify.kernels.times import decay
 
 NARROW_SUM = 2048  # So many terms may be summed in float32, where twice as many fit a vector.
 
@@ -64,10 +81,10 @@ def redrawn_letter(
     start: Index,
     stop: Index,
     letters: Index,
-    arrivals: Array,
+    speed: Double,
+    times: Array,
+    repeat: Index,
     pi: Array,
-    keep: Array,
-    moved: Array,
     tokens: Array,
     states: Array,
     logs: Array,
@@ -75,14 +92,22 @@ def redrawn_letter(
     out_loss: Array,
 ) -> None:
     """One letter that is kept, or drawn afresh from π. `out` holds softmax(logits) alone, and gets the slopes."""
+    tau, keep, moved = -1.0, 0.0, 0.0
     for item in range(start + worker(), stop, workers()):
         row, lane = item // TEAM, item % TEAM
-        first, token, state, kept, fresh = row * letters, int32(tokens[row]), int32(states[row]), keep[row], moved[row]
+        tau, keep, moved = decay(speed, times, repeat, row, tau, keep, moved)
+        first, token, state, kept, fresh = (
+            row * letters,
+            int32(tokens[row]),
+            int32(states[row]),
+            real(keep),
+            real(moved),
+        )
         arrived, held = fresh * pi[state], kept * out[uint64(first + state)]
         true_scale, scale, log_small = real(0), real(0), real(0)
         if arrived > 0:
-            true_scale = arrivals[state] / (arrived + (kept if token == state else real(0)))
-            scale = arrivals[state] / (arrived + held)
+            true_scale = real(speed) * pi[state] / (arrived + (kept if token == state else real(0)))
+            scale = real(speed) * pi[state] / (arrived + held)
             if fresh * pi[token] < real(1e-15):  # Else no predicted rate can be tiny.
                 log_small = logs[row] + log(scale / true_scale)
         loss, pulls, excess = 0.0, 0.0, 0.0
@@ -100,7 +125,7 @@ def redrawn_letter(
         own_pull = -real(team_sum(excess)) * held / (arrived + held) if arrived > 0 else real(0)
         total = real(team_sum(pulls)) + own_pull
         for letter in range(lane, letters, TEAM):
-            chance, redrawn = out[uint64(first + letter)], fresh * pi[uint64(letter)]
+            chance, redrawn = out[uint64(first + letter)], fresh * read_only(pi, letter)
             part = scale * kept * chance
             actual = true_scale * (redrawn + (kept if int32(letter) == token else real(0)))
             pull = own_pull if int32(letter) == state else jump_pull(actual, part + scale * redrawn, part)
@@ -196,8 +221,10 @@ def embedded_point(
     start: Index,
     stop: Index,
     letters: Index,
+    first_row: Index,
+    times: Array,
+    repeat: Index,
     tokens: Array,
-    scales: Array,
     logs: Array,
     overlaps: Array,
     out: Array,
@@ -207,9 +234,11 @@ def embedded_point(
 
     `out` holds the posterior less the true letter's indicator, and gets the slopes.
     """
+    tau, left, variance = -1.0, 0.0, 0.0
     for item in range(start + worker(), stop, workers()):
         row, lane = item // TEAM, item % TEAM
-        first, scale, squares = row * letters, scales[row], 0.0
+        tau, left, variance = decay(2.0, times, repeat, first_row + row, tau, left, variance)
+        first, scale, squares = row * letters, real(left / variance / variance), 0.0
         own = uint64(first + tokens[row])
         overlap = overlaps[own]
         for letter in range(lane, letters, TEAM):

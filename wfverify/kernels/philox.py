@@ -18,6 +18,7 @@ PLAIN = 5 << 20
 SMALL_GAMMA = 6 << 20
 ANGLE = 7 << 20
 TAIL = 8 << 20
+TIMES = 15 << 20
 
 
 def philox(key: Key, element: Index, lane: Index, attempt: Index) -> tuple[Word, Word, Word, Word]:

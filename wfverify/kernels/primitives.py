@@ -15,7 +15,7 @@ Array: TypeAlias = Any
 real: Any = np.float64
 WIDE = True  # real is float64
 FROM_LETTERS = True  # Starts are int64 letters, not float64 rows of the simplex.
-TEAM = 1  # Threads that share a point: on a GPU, a warp for long rows.
+TEAM = 1  # Threads that share a point: on a GPU, a warp or a block for long rows.
 REJECTED = -1.0  # The result of an attempt that failed.
 held: Any = np.uint64  # Holds a word while it is multiplied. A CPU then multiplies four at once without shuffling.
 
@@ -51,6 +51,11 @@ def multiply_words(factor: Word, word: Word) -> tuple[Word, Word]:
     """The product's high word, and its low word. What is held above a word's 32 bits does not count."""
     product = factor * (word & held(0xFFFFFFFF))
     return product >> held(32), product
+
+
+def read_only(array: Array, index: Index) -> Real:
+    """An entry of an array that the kernel never writes, which a GPU may load ahead of earlier stores."""
+    return array[np.uint64(index)]
 
 
 def teammate() -> Index:

@@ -1,22 +1,32 @@
-"""Sums along a row of letters, and the softmax.
+"""Sums along a row of letters, the softmax, and a draw by inversion.
 
-A team of `TEAM` lanes shares a row: one lane on the CPU, and a warp on a GPU if the row is long. Each lane writes only
-the letters that equal its number modulo `TEAM`. `backends/rows.py` replaces the team's primitives.
+A team of `TEAM` lanes shares a row: one lane on the CPU, and on a GPU a warp or a whole block if the row is long. Each
+lane writes only the letters that equal its number modulo `TEAM`.
 """
 
 from numpy import float64, inf, uint64
 
-from wfverify.kernels.primitives import Array, Double, Index, Real, exp, log, real, worker, workers
+from wfverify.kernels.primitives import (
+    TEAM,
+    WIDE,
+    Array,
+    Double,
+    Index,
+    Real,
+    abs,
+    exp,
+    log,
+    min,
+    read_only,
+    real,
+    team_max,
+    team_sum,
+    worker,
+    workers,
+)
 
-TEAM = 1
-
-
-def team_sum(value: Real) -> Real:
-    return value
-
-
-def team_max(value: Real) -> Real:
-    return value
+HAS_EVIDENCE = False  # A constant of the compilation.
+LINEAR_SEARCH = 32  # Up to so many letters, a search with no branch beats bisection.
 
 
 def add(total: Double, term: Double) -> Double:
@@ -29,34 +39,103 @@ def larger(top: Real, value: Real) -> Real:
     return value if value > top else top
 
 
-def shift_row(first: Index, lane: Index, letters: Index, out: Array) -> Real:
+def first_above(ascending: Array, low: Index, high: Index, level: Double) -> Index:
+    """The first index from `low` to `high` − 1 whose value is above the level, or else `high`. By bisection."""
+    while low < high:
+        middle = (low + high) >> 1
+        if ascending[middle] > level:
+            high = middle
+        else:
+            low = middle + 1
+    return low
+
+
+def row_maximum(values: Array, first: Index, lane: Index, letters: Index) -> Real:
     top = real(-inf)
     for letter in range(lane, letters, TEAM):
-        top = larger(top, out[uint64(first + letter)])
-    top = team_max(top)
+        top = larger(top, values[uint64(first + letter)])
+    return team_max(top)
+
+
+def exp_or_nan(value: Real) -> Real:
+    """The CPU's `exp` does not pass a NaN on."""
+    return exp(value) if value == value else value
+
+
+def mass(value: Real, logs: bool, top: Real) -> Double:
+    return float64(exp_or_nan(value - top) if logs else value)
+
+
+def total_mass(values: Array, first: Index, lane: Index, count: Index, logs: bool, top: Real) -> Double:
+    total = 0.0
+    for letter in range(lane, count, TEAM):
+        total = add(total, mass(values[uint64(first + letter)], logs, top))
+    return team_sum(total)
+
+
+def draw_letter(
+    values: Array, first: Index, lane: Index, letters: Index, logs: bool, top: Real, level: Double
+) -> Index:
+    """Inverts the CDF of a row of weights, or of logits whose maximum is `top`. A row with no law gives −1.
+
+    Bisection sums both halves afresh at each stage, so rounding never leads it to a letter of weight 0.
+    """
+    low, count = first, letters
+    while count > LINEAR_SEARCH:
+        half = count >> 1
+        left = total_mass(values, low, lane, half, logs, top)
+        right = total_mass(values, low + half, lane, count - half, logs, top)
+        if not (left + right > 0.0) & (left + right < inf):
+            return -1
+        level *= left + right
+        if (level < left) | (right == 0.0):
+            count, level = half, level / left
+        else:
+            low, count, level = low + half, count - half, (level - left) / right
+    total = 0.0
+    for cell in range(low, low + count):
+        total += mass(values[cell], logs, top)
+    below, chosen = 0.0, low - first
+    for cell in range(low, low + count - 1):
+        below += mass(values[cell], logs, top)
+        chosen += 1 if (below <= level * total) & (below < total) else 0
+    return chosen if (total > 0.0) & (total < inf) else -1
+
+
+def log_sum(own: Real, rest: Real) -> Real:
+    """log(own + rest), with the digits of a small `rest`."""
+    total = own + rest
+    return log(total) + (rest - (total - own)) / total
+
+
+def fill_zeros(first: Index, lane: Index, letters: Index, out: Array) -> None:
     for letter in range(lane, letters, TEAM):
-        out[uint64(first + letter)] -= top
-    return top
+        out[uint64(first + letter)] = real(0)
 
 
-def scale_row(first: Index, lane: Index, letters: Index, token: Index, weight: Real, excess: bool, out: Array) -> Real:
+def logit_at(logits: Array, evidence: Array, cell: Index) -> Real:
+    if HAS_EVIDENCE:
+        return read_only(logits, cell) + read_only(evidence, cell)
+    else:
+        return read_only(logits, cell)
+
+
+def scale_row(first: Index, letters: Index, token: Index, weight: Real, excess: bool, out: Array) -> Real:
     """Returns the log of the row's sum. The true letter's term is kept apart, to save the others' digits."""
-    holds_token = (token < letters) & (token % TEAM == lane)
-    own, others = team_sum(out[uint64(first + token)] if holds_token else real(0)), 0.0
-    for letter in range(lane, letters, TEAM):
+    own, others = out[uint64(first + token)] if token < letters else real(0), 0.0
+    for letter in range(letters):
         term = out[uint64(first + letter)]
         others = add(others, float64(real(0) if letter == token else term))
-    rest = real(team_sum(others))
-    total = own + rest
-    scale = weight / total
-    for letter in range(lane, letters, TEAM):
+    rest = real(others)
+    scale = weight / (own + rest)
+    for letter in range(letters):
         out[uint64(first + letter)] *= scale
-    if excess & holds_token:
+    if excess:
         out[uint64(first + token)] = -rest * scale
-    return log(total) + (rest - (total - own)) / total if token < letters else total
+    return log_sum(own, rest) if token < letters else rest
 
 
-def softmax_rows(
+def softmax_in_cache(
     start: Index,
     stop: Index,
     letters: Index,
@@ -69,31 +148,75 @@ def softmax_rows(
     out: Array,
     out_logs: Array,
 ) -> None:
-    """See `backends.rows.softmax`. An item is a lane of `together` rows, so that short rows still fill the vectors."""
-    for item in range(start + worker(), stop, workers()):
-        lane = item % TEAM
-        low = item // TEAM * together
-        high = min(low + together, len(out_logs))
-        if len(evidence) > 0:
-            for cell in range(low * letters + lane, high * letters, TEAM):
-                out[uint64(cell)] = logits[uint64(cell)] + evidence[uint64(cell)]
-        else:
-            for cell in range(low * letters + lane, high * letters, TEAM):
-                out[uint64(cell)] = logits[uint64(cell)]
-        for row in range(low, high):
-            top = shift_row(row * letters, lane, letters, out)
-            shifted = real(-inf)
-            if len(tokens) > 0:
-                shifted = logits[uint64(row * letters + tokens[row])]
-                if len(evidence) > 0:
-                    shifted += evidence[uint64(row * letters + tokens[row])]
-                shifted -= top
-            out_logs[row] = shifted
-        for cell in range(low * letters + lane, high * letters, TEAM):
-            value = out[uint64(cell)]
-            out[uint64(cell)] = exp(value) if value == value else value
+    """The CPU's loop for `backends.rows.softmax`. An item is `together` rows, so that short ones fill the vectors."""
+    for item in range(start, stop):
+        low, high = item * together, min((item + 1) * together, len(out_logs))
+        if together > 1 or len(weights) == 0 or weights[low] != 0:
+            for cell in range(low * letters, high * letters):
+                out[uint64(cell)] = logit_at(logits, evidence, cell)
+            for row in range(low, high):
+                top = row_maximum(out, row * letters, 0, letters)
+                for letter in range(letters):
+                    out[uint64(row * letters + letter)] -= top
+                out_logs[row] = out[row * letters + tokens[row]] if len(tokens) > 0 else real(-inf)
+            for cell in range(low * letters, high * letters):
+                out[uint64(cell)] = exp_or_nan(out[uint64(cell)])
         for row in range(low, high):
             token = tokens[row] if len(tokens) > 0 else letters
             weight = weights[row] if len(weights) > 0 else real(1)
-            shifted = out_logs[row]
-            out_logs[row] = shifted - scale_row(row * letters, lane, letters, token, weight, excess, out)
+            if weight == 0:
+                fill_zeros(row * letters, 0, letters, out)
+                out_logs[row] = 0
+            else:
+                logs = out_logs[row] - scale_row(row * letters, letters, token, weight, excess, out)
+                out_logs[row] = real(0) - weight * logs if len(weights) > 0 else logs
+
+
+def lowest() -> Real:
+    if WIDE:
+        return real(-1.7976931348623157e308)
+    else:
+        return real(-3.4028234e38)
+
+
+def softmax_online(
+    start: Index,
+    stop: Index,
+    letters: Index,
+    together: Index,
+    logits: Array,
+    evidence: Array,
+    tokens: Array,
+    weights: Array,
+    excess: bool,
+    out: Array,
+    out_logs: Array,
+) -> None:
+    """The GPU's loop, where memory costs more than `exp`: two reads and one write of each logit.
+
+    The first pass keeps a running maximum, and rescales the running sum whenever that rises.
+    """
+    for item in range(start + worker(), stop, workers()):
+        row, lane = item // TEAM, item % TEAM
+        first, token = row * letters, tokens[row] if len(tokens) > 0 else letters
+        weight = weights[row] if len(weights) > 0 else real(1)
+        if weight == real(0):
+            fill_zeros(first, lane, letters, out)
+            out_logs[row] = real(0)
+        else:
+            lane_top, others = lowest(), 0.0
+            for letter in range(lane, letters, TEAM):
+                value = logit_at(logits, evidence, first + letter)
+                value = real(-inf) if letter == token else value
+                ratio = float64(exp(-abs(value - lane_top)))
+                others = others * ratio + 1.0 if value > lane_top else others + ratio
+                lane_top = larger(lane_top, value)
+            own_logit = logit_at(logits, evidence, first + token) if token < letters else real(-inf)
+            top = larger(team_max(lane_top), own_logit)
+            own, rest = exp(own_logit - top), real(team_sum(others * float64(exp(lane_top - top))))
+            scale = weight / (own + rest)
+            for letter in range(lane, letters, TEAM):
+                term = exp(logit_at(logits, evidence, first + letter) - top)
+                out[uint64(first + letter)] = (-rest if excess & (letter == token) else term) * scale
+            logs = own_logit - top - log_sum(own, rest)
+            out_logs[row] = real(0) - weight * logs if len(weights) > 0 else logs

@@ -1,15 +1,19 @@
 """Discrete diffusion: the population of one."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from wfverify.backends import draws, rows
+from wfverify.backends.layout import flatten
 from wfverify.backends.place import Place
+from wfverify.kernels import redraws
 from wfverify.kernels.losses import redrawn_letter
+from wfverify.processes.observation import NO_POSTERIOR
 from wfverify.processes.shared import inputs
-from wfverify.processes.shared.algebra import Array, divide, one_hot
+from wfverify.processes.shared.algebra import Array
 from wfverify.processes.shared.mutation import Mutation, MutationObservation
 from wfverify.processes.shared.rate_matrix import Arrivals
 
@@ -46,10 +50,12 @@ class Discrete(Mutation):
     def _noise(self, place: Place, tokens: Array, tau: Array, rng: Any, dtype: Any) -> Array:
         return self.exponential.at(place, tau).draw(rng, tokens)
 
+    def _read_state(self, place: Place, state: Array, mask: Array | None) -> Array:
+        return inputs.letters(place, state, self.states, "state", mask)
+
     def _observe(self, place: Place, state: Array, tau: Array, dtype: Any) -> "DiscreteObservation":
         shape = np.broadcast_shapes(state.shape, tau.shape)
-        state = rows.spread(place, inputs.letters(place, state, self.states, "state"), shape)
-        return self._observation(self, place, shape, state, tau, dtype)
+        return self._observation(self, place, shape, rows.spread(place, state, shape), tau, dtype)
 
     def _sample_prior(self, place: Place, shape: tuple[int, ...], tau: float, rng: Any, dtype: Any) -> Array:
         below = np.cumsum(self._prior(tau))
@@ -83,36 +89,32 @@ class RedrawnObservation(DiscreteObservation):
 
     wide = False
 
-    def _likelihoods(self) -> tuple[Array, Array, Array]:
-        """The state's own letter, the likelihood from it, and that from the others."""
-        redraws = self.transitions
-        arrived = redraws.moved * redraws.pi[self.state]
-        own = arrived + self.place.xp.where(self.state < self.letters, redraws.keep, 0)
-        return self.place.xp.minimum(self.state, self.letters - 1), own, arrived
+    def _likelihoods(self, dtype: np.dtype, logs: bool) -> Array:
+        place, out = self.place, self.place.xp.empty((*self.shape, self.letters), dtype)
+        args = (*self.transitions.timing(self.shape), self.transitions.pi, self.state, logs, out)
+        place.run_rows(redraws.likelihood_rows, self.state.size, self.letters, args, dtype)
+        return out
 
     def _log_evidence(self, dtype: np.dtype) -> Array:
-        letter, own, others = self._likelihoods()
-        with np.errstate(divide="ignore"):
-            return one_hot(self.place, letter, self.letters, np.log(own), np.log(others), dtype)
+        return self._likelihoods(dtype, logs=True)
 
     def _features(self) -> Array:
-        letter, own, others = self._likelihoods()
-        every = own + (self.letters - 1) * others
-        with np.errstate(invalid="ignore"):
-            return one_hot(self.place, letter, self.letters, own / every, others / every, self.dtype)
+        return self._likelihoods(self.dtype, logs=False)
 
-    def _can_come_from(self, tokens: Array) -> Array:
-        letter, own, others = self._likelihoods()
-        return self.place.xp.where(tokens == letter, own, others) > 0
+    def _validate_reachable(self, place: Place, tokens: Array) -> None:
+        flag, state = place.flag(), rows.spread(place, self.state, tokens.shape)
+        mask = place.absent(np.bool_) if self.mask is None else rows.spread(place, self.mask, tokens.shape).ravel()
+        args = (*self.transitions.timing(tokens.shape), self.transitions.pi, state.ravel(), tokens.ravel(), mask, flag)
+        place.run(redraws.validate_reachable, tokens.size, args, 1)
+        place.raise_if(flag, partial(super()._validate_reachable, place, tokens))
 
     def _loss_rate(self, logits: Array, tokens: Array) -> tuple[Array, Array]:
-        place, redraws, dtype = self.place, self.transitions, logits.dtype
+        place, tables, dtype = self.place, self.transitions.tables, logits.dtype
         slope, logs = rows.softmax(place, logits, tokens=tokens)
-        loss = place.xp.empty(tokens.shape, dtype)
-        rates = (place.take(array, dtype) for array in (redraws.arrivals, redraws.pi))
-        shares = (rows.spread(place, array, tokens.shape, dtype) for array in (redraws.keep, redraws.moved))
-        args = (*rates, *shares, tokens, rows.spread(place, self.state, tokens.shape), logs, slope, loss)
-        rows.run(place, redrawn_letter, loss.size, self.letters, args, dtype)
+        loss, state = place.xp.empty(tokens.shape, dtype), rows.spread(place, self.state, tokens.shape)
+        pi = place.resident(tables.narrow_pi if dtype == np.float32 else tables.pi)
+        args = (*self.transitions.timing(tokens.shape), pi, tokens, state, logs, slope, loss)
+        place.run_rows(redrawn_letter, loss.size, self.letters, args, dtype)
         return loss, slope
 
 
@@ -120,8 +122,25 @@ class MaskedObservation(RedrawnObservation):
     """For masking, where the loss of a jump is the cross-entropy at each mask, times the rate of unmasking."""
 
     def _loss_rate(self, logits: Array, tokens: Array) -> tuple[Array, Array]:
-        xp, redraws = self.place.xp, self.transitions
-        unmasking = self.process.rates.fastest * divide(redraws.keep, redraws.moved)
-        weights = xp.where(self.state == self.letters, unmasking, 0).astype(logits.dtype)
-        slope, logs = rows.softmax(self.place, logits, tokens=tokens, excess=True, weights=weights)
-        return weights * xp.where(weights > 0, 0 - logs, 0), slope
+        place, state = self.place, rows.spread(self.place, self.state, tokens.shape)
+        weights = place.xp.empty(tokens.shape, logits.dtype)
+        args = (self.letters, *self.transitions.timing(tokens.shape), state.ravel(), weights.ravel())
+        place.run(redraws.unmasking_rates, weights.size, args, 1, logits.dtype)
+        slope, loss = rows.softmax(place, logits, tokens=tokens, excess=True, weights=weights)
+        return loss, slope
+
+    def _reverse_step(
+        self, place: Place, shape: tuple[int, ...], logits: Array, earlier: Array, guidance: Array | None, rng: Any
+    ) -> Array:
+        """Choose the masks that open, and draw letters for those alone. A seed gives the general step's draws."""
+        if guidance is not None:
+            return super()._reverse_step(place, shape, logits, earlier, guidance, rng)
+        dtype = np.float32 if logits.dtype in (np.float16, np.float32) else np.float64
+        logits, state = rows.spread(place, logits, (*shape, self.letters), dtype), rows.spread(place, self.state, shape)
+        out, rng = place.xp.empty(shape, np.int64), inputs.generator(rng)
+        times = (*self.transitions.timing(shape), *flatten(place, earlier, shape))
+        args = (inputs.seed_key(rng), inputs.seed_key(rng), *times, logits, state, out)
+        place.run_rows(redraws.unmask, out.size, self.letters, args, dtype)
+        if not place.holds(out >= 0):
+            raise ValueError(NO_POSTERIOR)
+        return out

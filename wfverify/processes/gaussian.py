@@ -1,15 +1,16 @@
 """Gaussian diffusion on embedded letters: the infinite population without reproduction."""
 
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from wfverify import rates
 from wfverify.backends import draws, rows
+from wfverify.backends.layout import flatten
 from wfverify.backends.libraries import Library, library_of, tracer_of
-from wfverify.backends.place import Place
+from wfverify.backends.place import HOST, Place, locate
 from wfverify.hints import Numbers, Rng, SameKind
 from wfverify.kernels.embeddings import embed_letters, evidence_terms
 from wfverify.kernels.losses import embedded_point
@@ -22,8 +23,8 @@ from wfverify.processes.shared.observed import Observed
 
 SEPARATION = 12.0
 """At τ_min the closest two letters are this many standard deviations apart: they are confused once in 1e9."""
-FLOAT32_REACH = 1e5
-"""Where the embedding's squared radius is more variances than this, float32 would blur letters that lie close."""
+FLOAT32_LIMIT = 1e5
+"""Where the embedding's squared radius is more variances than this, float32 cannot tell close letters apart."""
 
 
 class Gaussian(Process):
@@ -43,15 +44,29 @@ class Gaussian(Process):
     """
 
     continuous = True
+    observable_at_zero = False
 
     def __init__(self, embedding: ArrayLike) -> None:
         library = library_of(embedding)
         if getattr(embedding, "requires_grad", False) or library.needs_gradient(embedding):
             self.learned = embedding
         else:
-            self._fixed, self._given = Embedding(embedding), inputs.parameter("embedding", embedding)
-        self.letters, self.dimensions = np.shape(embedding) if library.traces([embedding]) else self.embedding.shape
+            self._fixed, self._given = (
+                Embedding(rates.read_embedding(embedding)),
+                inputs.parameter("embedding", embedding),
+            )
+        self._set_shape(tuple(np.shape(embedding)))
+
+    def _set_shape(self, shape: tuple[int, ...]) -> None:
+        self.letters, self.dimensions = rates.embedding_shape(shape)
         self.state_axes = (self.dimensions,)
+
+    @classmethod
+    def _learning(cls, learned: Array) -> Self:
+        process = cls.__new__(cls)  # The array is detached by now, so the constructor would copy it to the host.
+        process.learned = learned
+        process._set_shape(tuple(learned.shape))
+        return process
 
     @classmethod
     def limit_of(cls, rate_matrix: ArrayLike) -> "Gaussian":
@@ -79,7 +94,7 @@ class Gaussian(Process):
     @property
     def embedding(self) -> np.ndarray:
         """Its present values, of shape (C, d)."""
-        return self._present().points
+        return self._present(HOST).points
 
     @property
     def given(self) -> dict[str, Any]:  # type: ignore[override]
@@ -92,9 +107,9 @@ class Gaussian(Process):
 
     @cached_property
     def time_range(self) -> tuple[float, float]:
-        embedding = self._present()
-        reach = np.sum(embedding.points**2, axis=1).max() + np.sqrt(self.dimensions)
-        return float(np.log1p(embedding.closest() / SEPARATION**2) / 2), float(np.log(reach / PRIOR_GAP) / 2)
+        embedding = self._present(HOST)
+        bound = np.sum(embedding.points**2, axis=1).max() + np.sqrt(self.dimensions)
+        return float(np.log1p(embedding.closest() / SEPARATION**2) / 2), float(np.log(bound / PRIOR_GAP) / 2)
 
     def noise(
         self, tokens: Numbers, tau: Numbers, *, rng: Rng = None, dtype: Any = None, mask: Numbers | None = None
@@ -113,28 +128,35 @@ class Gaussian(Process):
         signal, _ = _schedule(library.xp, library.asarray(tau, self.learned))
         return _follow(library, divergence, ((signal * self.learned[library.asarray(tokens)]) ** 2).sum(-1) / 2)
 
-    def _present(self) -> Embedding:
+    def _present(self, place: Place) -> Embedding:
+        """A learned embedding is read afresh. On a GPU it never passes through the host."""
         if self.learned is None:
             return self._fixed
         if tracer_of(self.learned) is not None:
             raise ValueError("this embedding is being traced: take the times from a Gaussian that was made outside")
-        return Embedding(library_of(self.learned).detach(self.learned))
+        if not place.on_card:
+            return Embedding(rates.read_embedding(library_of(self.learned).detach(self.learned)))
+        return Embedding(place.take(inputs.finite_rows(place, place.take(self.learned), "embedding", None), np.float64))
 
     def _noise(self, place: Place, tokens: Array, tau: Array, rng: Any, dtype: Any) -> Array:
-        signal, variance = _schedule(np, tau)
         state = draws.normal(place, inputs.seed_key(rng), (*tokens.shape, self.dimensions), dtype)
-        scales = (rows.spread(place, scale[..., 0], tokens.shape) for scale in (signal, np.sqrt(variance)))
-        args = (place.resident(self._present().points), tokens, *scales, state)
-        rows.run(place, embed_letters, tokens.size, self.dimensions, args, dtype)
+        args = (*flatten(place, tau, tokens.shape), place.resident(self._present(place).points), tokens, state)
+        place.run_rows(embed_letters, tokens.size, self.dimensions, args, dtype)
         return state
 
+    def _read_state(self, place: Place, state: Array, mask: Array | None) -> Array:
+        return inputs.finite_rows(place, state, "state", mask)
+
     def _observe(self, place: Place, state: Array, tau: Array, dtype: Any) -> "GaussianObservation":
-        if not place.holds(finite := place.xp.isfinite(state)):
-            raise ValueError(f"state must be finite; got {state[~finite][0]}")
-        if not place.holds(positive := tau > 0):
-            raise ValueError("tau must be positive: at tau = 0 the state has no density")
-        state, tau = place.mend(finite, state, 0), place.mend(positive, tau, 1.0)
-        return GaussianObservation(self._present(), place, state, tau, precision(dtype, state))
+        embedding = self._present(place)
+        seen = GaussianObservation(embedding, place, state, tau, precision(dtype, state))
+        if place.on_card and self.learned is not None:
+            seen.wide = True  # Asking the GPU for the embedding's radius would wait.
+        else:
+            # Times on a GPU are not read. Before τ_min, the letters that the state confuses lie no closer than then.
+            shortest = tau.min(initial=np.inf) if isinstance(tau, np.ndarray) else self.time_range[0]
+            seen.wide = bool(embedding.squared_radius > FLOAT32_LIMIT * 2 * shortest)
+        return seen
 
     def _sample_prior(self, place: Place, shape: tuple[int, ...], tau: float, rng: Any, dtype: Any) -> Array:
         return draws.normal(place, inputs.seed_key(rng), (*shape, self.dimensions), dtype)
@@ -142,19 +164,22 @@ class Gaussian(Process):
     def _prior_kl(self, tau: float) -> np.ndarray:
         left = np.exp(-2 * tau)
         log_variance = np.log1p(-left) if left < 0.5 else np.log(-np.expm1(-2 * tau))
-        return (left * np.sum(self.embedding**2, axis=1) - self.dimensions * (left + log_variance)) / 2
+        return (left * self._squared_norms() - self.dimensions * (left + log_variance)) / 2
+
+    def _squared_norms(self) -> np.ndarray:
+        with locate(self.learned) as place:
+            return place.host((self._present(place).points ** 2).sum(axis=1))
 
     def _points_for(self, library: Library, like: Array) -> Array:
         return library.asarray(self._fixed.points if self.learned is None else self.learned, like)
 
     def _evidence_gradient(self, evidence: Array, state: Array, tau: Array) -> Array:
         library = library_of(evidence)
-        points, (signal, variance) = (
-            self._points_for(library, state),
-            _schedule(library.xp, library.asarray(tau, state)),
-        )
+        state = library.asarray(state, state)
+        points = self._points_for(library, state)
+        signal, variance = _schedule(library.xp, library.asarray(tau, state))
         squares = (state * state).sum(-1)[..., None] + signal**2 * (points * points).sum(-1)
-        return _follow(library, evidence, (signal * (state @ points.T) - squares / 2) / variance)
+        return _follow(library, evidence, (signal * library.product(state, points.T) - squares / 2) / variance)
 
     def _loss_gradient(self, loss: Array, seen: Observed, logits: Array, tokens: Array) -> Array:
         library = library_of(loss)
@@ -162,7 +187,10 @@ class Gaussian(Process):
             return loss
         points = self._points_for(library, loss)
         signal, variance = _schedule(library.xp, library.asarray(seen.tau, loss))
-        miss = library.asarray(seen.posterior(logits), loss) @ points - points[_shown(library, tokens, seen.mask)]
+        miss = (
+            library.product(library.asarray(seen.posterior(logits), loss), points)
+            - points[_shown(library, tokens, seen.mask)]
+        )
         direct = ((miss * signal / variance) ** 2).sum(-1)
         return _follow(library, loss, direct if seen.mask is None else direct * library.asarray(seen.mask, loss))
 
@@ -172,35 +200,29 @@ class GaussianObservation(Observation):
         shape = np.broadcast_shapes(state.shape[:-1], tau.shape)
         super().__init__(place, len(embedding.points), shape, state, tau, dtype)
         self.embedding = embedding
-        self.wide = not isinstance(tau, np.ndarray) or bool((embedding.radius**2 > FLOAT32_REACH * 2 * tau).any())
 
     def _log_evidence(self, dtype: np.dtype) -> Array:
         """`−|x − signal · point|² / (2 variance)`, as one product. Its terms cancel, so it needs float64."""
         place, embedding, width = self.place, self.embedding, self.state.shape[-1]
-        state = rows.spread(place, self.state, (*self.shape, width), precision(None, self.state)).reshape(-1, width)
-        signal, variance = (
-            rows.spread(place, part[..., 0], self.shape).reshape(-1) for part in _schedule(np, self.tau)
-        )
-        evidence = place.xp.empty((len(state), self.letters), dtype)
+        state = rows.spread(place, self.state, (*self.shape, width)).reshape(-1, width)
+        times, evidence = flatten(place, self.tau, self.shape), place.xp.empty((len(state), self.letters), dtype)
         for block in blocks(place, *evidence.shape):
-            terms = place.xp.empty((len(signal[block]), width + 2))
-            args = (place.resident(embedding.centre), state[block], signal[block], variance[block], terms)
-            rows.run(place, evidence_terms, len(terms), width, args, state.dtype)
-            evidence[block] = product(place, terms, place.resident(embedding.terms))
+            terms = place.xp.empty((len(state[block]), width + 2))
+            args = (block.start, *times, place.resident(embedding.centre), state[block], terms)
+            place.run_rows(evidence_terms, len(terms), width, args, state.dtype)
+            evidence[block] = product(place, terms, place.resident(embedding.terms).T)
         return evidence.reshape(*self.shape, self.letters)
 
     def _loss_rate(self, logits: Array, tokens: Array) -> tuple[Array, Array]:
-        place, dtype = self.place, logits.dtype
+        place, dtype, times = self.place, logits.dtype, flatten(self.place, self.tau, tokens.shape)
         slope, logs = rows.softmax(place, logits, self._evidence(dtype), tokens, excess=True)
-        signal, variance = _schedule(np, self.tau)
-        scale = rows.spread(place, (signal / variance)[..., 0] ** 2, tokens.shape, dtype)
-        points = place.take(place.resident(self.embedding.centred), dtype)
+        points = place.resident(self.embedding.narrow_centred if dtype == np.float32 else self.embedding.centred)
         excess, loss = slope.reshape(-1, self.letters), place.xp.empty(tokens.shape, dtype)
         for block in blocks(place, *excess.shape):
             overlaps = product(place, product(place, excess[block], points), points.T)
-            known = (array.reshape(-1)[block] for array in (tokens, scale, logs))
-            args = (*known, overlaps, excess[block], loss.reshape(-1)[block])
-            rows.run(place, embedded_point, len(overlaps), self.letters, args, dtype)
+            known = (array.reshape(-1)[block] for array in (tokens, logs))
+            args = (block.start, *times, *known, overlaps, excess[block], loss.reshape(-1)[block])
+            place.run_rows(embedded_point, len(overlaps), self.letters, args, dtype)
         return loss, slope
 
     def _step_back(self, letter: Array, earlier: Array, rng: np.random.Generator) -> Array:

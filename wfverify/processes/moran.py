@@ -39,6 +39,7 @@ class Moran(JumpProcess):
     """
 
     shortest_time = SHORTEST_TIME
+    observable_at_zero = False
 
     def __init__(self, psi: float, pi: ArrayLike, copies: int) -> None:
         self.limit = WrightFisher(psi, pi)
@@ -70,8 +71,8 @@ class Moran(JumpProcess):
         return draws.multinomial(place, inputs.seed_key(rng), place.xp.full((), self.copies), frequencies)
 
     def _observe(self, place: Place, state: Array, tau: Array, dtype: Any) -> "MoranObservation":
-        counts = read_counts(place, state, tau, self.copies)
-        return MoranObservation(self, place, counts, self.limit._density_times(place, tau), inputs.float_type(dtype))
+        density.require_density(self.limit.model)
+        return MoranObservation(self, place, read_counts(place, state, tau, self.copies), tau, inputs.float_type(dtype))
 
     def _sample_prior(self, place: Place, shape: tuple[int, ...], tau: float, rng: Any, dtype: Any) -> Array:
         rng = inputs.generator(rng)

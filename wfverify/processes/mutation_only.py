@@ -114,5 +114,5 @@ class RedrawnCounts(CountObservation):
     def _loss_rate(self, logits: Array, tokens: Array) -> tuple[Array, Array]:
         place, redraws = self.place, self.transitions
         shares = (rows.spread(place, array, tokens.shape) for array in (redraws.keep, redraws.moved))
-        rates = (redraws.arrivals, redraws.pi, *shares)
+        rates = (redraws.speed * redraws.pi, redraws.pi, *shares)
         return self._summed_over_pairs(redrawn_counts, logits, tokens, rates)

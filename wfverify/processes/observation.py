@@ -1,6 +1,7 @@
 """A noisy state together with its evidence: everything that a loss or a reverse step starts from."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import Any, ClassVar
 
 import numpy as np
@@ -8,8 +9,11 @@ import numpy as np
 from wfverify.backends import draws, rows
 from wfverify.backends.libraries import PLAIN
 from wfverify.backends.place import Place, locate
+from wfverify.kernels.validation import finish_loss
 from wfverify.processes.shared import inputs
-from wfverify.processes.shared.algebra import Array, divide, fill_rows, total
+from wfverify.processes.shared.algebra import Array, divide, pick, total
+
+NO_POSTERIOR = "logits hold NaN or +inf, or they and the state together rule out every letter"
 
 
 class Observation(ABC):
@@ -51,10 +55,12 @@ class Observation(ABC):
     def _features(self) -> Array:
         return rows.softmax(self.place, self._evidence(self.dtype))[0]
 
-    def _can_come_from(self, tokens: Array) -> Array:
-        evidence = self._evidence(np.float64)
-        firsts = self.place.xp.arange(0, evidence.size, self.letters).reshape(self.shape)
-        return evidence.take(firsts + tokens) > -np.inf
+    def _validate_reachable(self, place: Place, tokens: Array) -> None:
+        """Refuse tokens from which the state cannot have come. They have the whole leading shape."""
+        evidence = rows.spread(place, self._evidence(np.float64), (*tokens.shape, self.letters))
+        good = pick(place, evidence, tokens) > -np.inf
+        if not place.holds(good if self.mask is None else good | ~self.mask):
+            raise ValueError("state cannot come from tokens in the time tau: pass the tokens that were noised")
 
     def _reconstruction(self, logits: Array, tokens: Array) -> tuple[Array, Array]:
         slope, logs = rows.softmax(self.place, logits, self._evidence(logits.dtype), tokens, excess=True)
@@ -64,73 +70,99 @@ class Observation(ABC):
         dtype = np.dtype(dtype)
         if dtype not in self._known:
             self._known[dtype] = self._log_evidence(dtype)
-            if self.mask is not None:
-                fill_rows(self.place, self._known[dtype], ~self.mask, 0.0)
         return self._known[dtype]
 
     def evidence(self) -> Array:
         with self._beside() as place:
-            return place.give(self._evidence(self.dtype))
+            return place.give(self._evidence(self.dtype), self.mask)
 
     def features(self, shown: Array | None) -> Array:
         with self._beside(shown) as place:
-            features = self._features()
-            for mask in (self.mask, None if shown is None else read_mask(place, shown, self.shape)):
-                if mask is not None:
-                    fill_rows(place, features, ~mask, 1 / self.letters)
-            return place.give(features)
+            if shown is not None:
+                shown = read_mask(place, shown, self.shape)
+            mask = self.mask if shown is None else shown if self.mask is None else shown & self.mask
+            return place.give(self._features(), mask, 1 / self.letters)
 
-    def score(self, term: str, logits: Array, tokens: Array, sloped: bool) -> tuple[Array, ...]:
-        """The "loss_rate" or the "reconstruction" and, if `sloped`, its slope. They are float32 at least."""
-        with self._beside(logits, tokens) as place:
-            logits, tokens = self._read_logits(place, logits), self._read_tokens(place, tokens)
-            shape = inputs.common_shape(logits=logits.shape[:-1], tokens=tokens.shape, state=self.shape)
-            dtype = np.float32 if logits.dtype in (np.float16, np.float32) else np.float64
-            working = np.float64 if self.wide and term == "loss_rate" else dtype
-            logits = rows.spread(place, logits, (*shape, self.letters), working)
-            with np.errstate(invalid="ignore"):
-                loss, slope = getattr(self, f"_{term}")(logits, rows.spread(place, tokens, shape))
-            loss, idle = place.take(loss, dtype), place.xp.isnan(loss)
-            if self.mask is not None:
-                loss, idle = place.xp.where(self.mask, loss, dtype(0)), idle | ~self.mask
-            if not sloped:
-                return (place.give(loss),)
-            # An undefined loss must not spoil the gradient if the caller goes on to leave it out.
-            fill_rows(place, slope, idle, 0.0)
-            return place.give(loss), place.library.wrap(slope.astype(dtype, copy=False))
+    def loss_rate(self, logits: Array, tokens: Array, sloped: bool) -> tuple[Array, ...]:
+        return self._score(self._loss_rate, self.wide, logits, tokens, sloped)
+
+    def reconstruction(self, logits: Array, tokens: Array, sloped: bool) -> tuple[Array, ...]:
+        return self._score(self._reconstruction, False, logits, tokens, sloped)
 
     def posterior(self, logits: Array, guidance: Array | None) -> Array:
         with self._beside(logits) as place:
-            return place.give(self._posterior(place, logits, guidance)[0])
+            return place.give(self._posterior(place, self._read_logits(place, logits), guidance)[0])
 
     def reverse_step(self, logits: Array, earlier: Array, guidance: Array | None, rng: Any) -> Array:
         with self._beside(logits) as place:
-            posterior, surplus = self._posterior(place, logits, guidance)
+            logits = self._read_logits(place, logits)
             earlier = inputs.times(place, earlier, "earlier", shortest=0.0)
-            shape = inputs.common_shape(state=posterior.shape[:-1], earlier=earlier.shape)
+            shape = inputs.common_shape(logits=logits.shape[:-1], state=self.shape, earlier=earlier.shape)
             if not (isinstance(earlier, np.ndarray) and isinstance(self.tau, np.ndarray)):
                 earlier, self.tau = place.take(earlier), place.take(self.tau)
             if not place.holds(good := (earlier <= self.tau) & (self.tau < np.inf)):
                 raise ValueError("a reverse step needs earlier <= tau, and a finite tau")
-            earlier, rng = place.mend(good, earlier, 0.0), inputs.generator(rng)
-            letter = draws.categorical(
-                place, inputs.seed_key(rng), rows.spread(place, posterior, (*shape, self.letters))
+            earlier, rng = place.mend(good, earlier, 0.0), place.seeded(rng)
+            return place.give(self._reverse_step(place, shape, logits, earlier, guidance, rng))
+
+    def _reverse_step(
+        self, place: Place, shape: tuple[int, ...], logits: Array, earlier: Array, guidance: Array | None, rng: Any
+    ) -> Array:
+        """Draw a letter from the posterior, and then the bridge to it."""
+        (posterior, surplus), rng = self._posterior(place, logits, guidance), inputs.generator(rng)
+        letter = draws.categorical(place, inputs.seed_key(rng), rows.spread(place, posterior, (*shape, self.letters)))
+        state = self._step_back(letter, earlier, rng)
+        return state if surplus is None else self._push(state, surplus, earlier)
+
+    def _score(
+        self,
+        term: Callable[[Array, Array], tuple[Array, Array]],
+        wide: bool,
+        logits: Array,
+        tokens: Array,
+        sloped: bool,
+    ) -> tuple[Array, ...]:
+        """A term of the loss and, if `sloped`, its slope. They are float32 at least, and 0 at padding."""
+        with self._beside(logits, tokens) as place:
+            logits, tokens = (
+                self._read_logits(place, logits),
+                inputs.letters(place, tokens, self.letters, mask=self.mask),
             )
-            state = self._step_back(letter, earlier, rng)
-            return place.give(state if surplus is None else self._push(state, surplus, earlier))
+            shape = inputs.common_shape(logits=logits.shape[:-1], tokens=tokens.shape, state=self.shape)
+            dtype = np.float32 if logits.dtype in (np.float16, np.float32) else np.float64
+            working = np.float64 if wide else dtype
+            logits, tokens = (
+                rows.spread(place, logits, (*shape, self.letters), working),
+                rows.spread(place, tokens, shape),
+            )
+            if self.rules_out:
+                self._validate_reachable(place, tokens)
+            with np.errstate(invalid="ignore"):
+                unfinished, slope = term(logits, tokens)
+            loss = place.xp.empty(shape, dtype)
+            slope = place.take(slope, dtype) if sloped else place.absent(dtype)
+            mask = place.absent(np.bool_) if self.mask is None else rows.spread(place, self.mask, shape)
+            args = (mask, place.optional(place.unread, np.int32), place.take(unfinished, dtype), loss, slope)
+            place.run_rows(finish_loss, loss.size, self.letters, args, dtype, cost=0)
+            return (place.library.wrap(loss), place.library.wrap(slope)) if sloped else (place.library.wrap(loss),)
 
     def _beside(self, *values: Any) -> Place:
+        """The place for a call with further arguments. Bad input to `observe` spoils it, but not the reverse."""
         place = locate(*values, self.state)
         if place.library is PLAIN:
             place.library = self.place.library
-        place.sound = self.place.sound
+        self.place.waits = place.waits  # `no_wait` may have begun or ended since `observe`.
+        if self.place.unread is not None:
+            place.inherit(self.place.unread)
         return place
 
     def _posterior(self, place: Place, logits: Array, guidance: Array | None) -> tuple[Array, Array | None]:
         """The guided posterior, and what had to be cut from it to leave probabilities."""
-        xp, logits = place.xp, self._read_logits(place, logits)
+        xp, evidence = place.xp, self._evidence(np.float64)
         shape = (*inputs.common_shape(logits=logits.shape[:-1], state=self.shape), self.letters)
-        posterior, logs = rows.softmax(place, rows.spread(place, logits, shape, np.float64), self._evidence(np.float64))
+        if self.mask is not None:
+            place.fill_rows(evidence, self.mask, 0.0)
+        posterior, logs = rows.softmax(place, rows.spread(place, logits, shape, np.float64), evidence)
         good = defined = ~xp.isnan(logs) if self.mask is None else ~(xp.isnan(logs) & self.mask)
         if guidance is not None:
             guidance = place.take(guidance, np.float64)
@@ -140,9 +172,9 @@ class Observation(ABC):
         if not place.holds(good):
             if defined.all():
                 raise ValueError("guidance must be finite")
-            raise ValueError("logits hold NaN or +inf, or they and the state together rule out every letter")
+            raise ValueError(NO_POSTERIOR)
         if self.mask is not None or not place.waits:
-            fill_rows(place, posterior, xp.isnan(logs), 1 / self.letters)
+            place.fill_rows(posterior, place.take(~xp.isnan(logs)), 1 / self.letters)
         if guidance is None:
             return posterior, None
         guided = posterior + place.mend(good[..., None], guidance, 0.0)
@@ -156,19 +188,6 @@ class Observation(ABC):
         if logits.shape[-1:] != (self.letters,):
             raise ValueError(f"logits must have {self.letters} letters on their last axis; got shape {logits.shape}")
         return logits
-
-    def _read_tokens(self, place: Place, tokens: Array) -> Array:
-        if not self.rules_out:
-            return inputs.letters(place, tokens, self.letters, mask=self.mask)
-        given = inputs.integers(place, tokens, "tokens", self.mask)
-        inputs.common_shape(tokens=given.shape, state=self.shape)
-        inside = inputs.below(given, self.letters)
-        tokens = place.xp.where(inside, given, 0)
-        good = inside & self._can_come_from(tokens)
-        if not place.holds(good if self.mask is None else good | ~self.mask):  # One wait for both faults.
-            inputs.letters(place, given, self.letters)
-            raise ValueError("state cannot come from tokens in the time tau: pass the tokens that were noised")
-        return tokens
 
 
 def precision(dtype: Any, points: Array) -> np.dtype:

@@ -1,14 +1,15 @@
 """The protocol that every process follows, and all that can be written once for them."""
 
 from abc import ABC, abstractmethod
-from typing import Any
+from functools import cached_property
+from typing import Any, Self
 
 import numpy as np
 from scipy.special import logsumexp
 
 from wfverify.backends import rows
-from wfverify.backends.libraries import Library, library_of, tracer_of
-from wfverify.backends.libraries.plain import Layout
+from wfverify.backends.libraries import Library, library_of
+from wfverify.backends.libraries.plain import ResultType
 from wfverify.backends.place import HOST, Place, locate
 from wfverify.hints import AnyArray, Numbers, Rng, SameKind
 from wfverify.processes.observation import Observation, read_mask
@@ -20,11 +21,33 @@ PRIOR_GAP = 1e-6
 """The default τ_max leaves about this much KL to the prior, in nats a letter."""
 
 
+def noise_type(
+    process: "Process", library: Library, tokens: Array, tau: Array, size: Any = None, dtype: Any = None, **_: Any
+) -> list[ResultType]:
+    """This and the next three tell traced code the shape and dtype of a call's results."""
+    shape = deferred.together(library, deferred.shape_of(tokens), deferred.shape_of(tau))
+    return _prior_type(process, library, shape if size is None else size, dtype)
+
+
+def _prior_type(process: "Process", _library: Library, shape: Any, dtype: Any = None, **_: Any) -> list[ResultType]:
+    shape = (shape,) if isinstance(shape, int) else tuple(shape)
+    return [((*shape, *process.state_axes), deferred.float_name(dtype) if process.continuous else "int64")]
+
+
+def _times_type(_process: "Process", _library: Library, count: int, **_: Any) -> list[ResultType]:
+    return [((count, 1), "float64"), ((count, 1), "float64")]
+
+
+def _divergence_type(_process: "Process", _library: Library, tokens: Array, **_: Any) -> list[ResultType]:
+    return [(deferred.shape_of(tokens), "float64")]
+
+
 class Process(ABC):
     """A way to add noise to letters.
 
     `tau` broadcasts against the leading axes, written (...). Results are of the inputs' kind, and on their device.
-    `rng` is a seed, a NumPy or PyTorch generator, a JAX key, or None for fresh entropy.
+    `rng` is a seed, a NumPy or PyTorch generator, a JAX key, or None. With None, tensors draw from PyTorch's
+    default generator for their device, as `torch.rand` does, and other arrays from fresh entropy.
     """
 
     letters: int
@@ -39,6 +62,8 @@ class Process(ABC):
     """The argument from which the process was made, if a gradient in it may be wanted."""
     shortest_time = 0.0
     """Apart from 0."""
+    observable_at_zero = True
+    """Whether the state at τ = 0 has evidence. A density has none."""
     reverse_order = 1
     """The error of generated sequences falls as the step to this power."""
 
@@ -62,7 +87,7 @@ class Process(ABC):
 
     @abstractmethod
     def _observe(self, place: Place, state: Array, tau: Array, dtype: Any) -> Observation:
-        """The values of `state` are not yet checked. `dtype` is the caller's choice, or None."""
+        """`state` is as `_read_state` returns it. `dtype` is the caller's choice, or None."""
 
     @abstractmethod
     def _sample_prior(self, place: Place, shape: tuple[int, ...], tau: float, rng: Any, dtype: Any) -> Array: ...
@@ -71,6 +96,7 @@ class Process(ABC):
     def _prior_kl(self, tau: float) -> np.ndarray:
         """For each start letter."""
 
+    @deferred.traceable(noise_type, "tokens", "tau", "mask", "rng", "learned")
     def noise(
         self, tokens: Numbers, tau: Numbers, *, rng: Rng = None, dtype: Any = None, mask: Numbers | None = None
     ) -> SameKind:
@@ -99,12 +125,11 @@ class Process(ABC):
         array([[0, 1, 2],
                [4, 4, 4]])
         """
-        if (library := tracer_of(tokens, tau, rng, mask, self.learned)) is not None:
-            return self._noise_later(library, tokens, tau, None, rng, dtype, mask)
         with locate(tokens, tau, mask) as place:
             tokens = inputs.letters(place, tokens, self.letters, mask=inputs.mask(place, mask))
             tau = inputs.times(place, tau, shortest=self.shortest_time)
             tokens = rows.spread(place, tokens, inputs.common_shape(tokens=tokens.shape, tau=tau.shape))
+            rng = place.seeded(rng, library_of(self.learned))
             return place.give(self._noise(place, tokens, tau, rng, inputs.float_type(dtype)))
 
     def observe(self, state: Numbers, tau: Numbers, *, dtype: Any = None, mask: Numbers | None = None) -> Observed:
@@ -216,6 +241,7 @@ class Process(ABC):
         """
         return self.observe(state, tau).reverse_step(logits, earlier, rng=rng, guidance=guidance)
 
+    @deferred.traceable(_times_type, "count", "rng", "like")
     def draw_times(
         self,
         count: int,
@@ -236,7 +262,7 @@ class Process(ABC):
             By default `time_range`.
         like : array, optional
             Gives the results its kind and device. Without it they are NumPy arrays, and the weights move to a loss
-            when they multiply it.
+            when they multiply it. They then follow PyTorch's default generator too, if PyTorch is loaded.
 
         Returns
         -------
@@ -249,13 +275,9 @@ class Process(ABC):
         >>> tau.shape
         (8, 1)
         """
-        if (library := tracer_of(rng, like)) is None:
-            return times.draw(times.time_law(self, tau_min, tau_max), count, rng, like)
-        layout, arrays = ((count, 1), "float64"), {"count": count, "rng": rng, "like": like}
-        options = {"process": self, "method": "draw_times", "tau_min": tau_min, "tau_max": tau_max}
-        tau, weight = library.defer(deferred.run, options, arrays, layout, layout)
-        return tau, weight
+        return self._time_law(tau_min, tau_max).draw(count, rng, like)
 
+    @deferred.traceable(_prior_type, "rng", "like", "learned")
     def sample_prior(
         self,
         shape: int | tuple[int, ...],
@@ -288,14 +310,12 @@ class Process(ABC):
         >>> Gaussian([[-1.0], [1.0]]).sample_prior((2, 5), rng=0).shape
         (2, 5, 1)
         """
-        if (library := tracer_of(rng, like)) is not None:
-            shape, name = (shape,) if isinstance(shape, int) else tuple(shape), deferred.float_name(dtype)
-            layout, arrays = self._state_layout(shape, name), {"rng": rng, "like": like}
-            return deferred.call(library, self, "sample_prior", arrays, layout, shape=shape, tau=tau, dtype=name)[0]
         shape = inputs.common_shape(shape)
         with locate(like) as place:
+            rng = place.seeded(rng)
             return place.give(self._sample_prior(place, shape, self._prior_time(tau), rng, inputs.float_type(dtype)))
 
+    @deferred.traceable(_divergence_type, "tokens", "learned")
     def prior_kl(self, tokens: Numbers, tau: float | None = None) -> SameKind:
         """The KL divergence from the state's law to the prior: the ELBO's term at τ_max.
 
@@ -315,9 +335,6 @@ class Process(ABC):
         >>> bool(Discrete(rates.uniform(4)).prior_kl(0) < 1e-6)
         True
         """
-        if (library := tracer_of(tokens, self.learned)) is not None:
-            layout = (deferred.shape_of(tokens), "float64")
-            return deferred.call(library, self, "prior_kl", {"tokens": tokens}, layout, tau=tau)[0]
         with locate(tokens) as place:
             tokens = inputs.letters(place, tokens, self.letters)
             return place.give(place.xp.asarray(place.take(self._prior_kl(self._prior_time(tau)))[tokens]))
@@ -325,12 +342,12 @@ class Process(ABC):
     def _conditional_entropy(self, taus: np.ndarray) -> np.ndarray:
         """Roughly the entropy of an evenly drawn letter given its state, at each time. It only places the times."""
         tokens = np.random.default_rng(0).integers(self.letters, size=np.clip(2**15 // self.letters, 16, 1024))
-        doubts = []
+        entropies = []
         for tau in map(np.asarray, taus):
             state = self._noise(HOST, tokens, tau, 0, np.dtype(np.float64))  # One seed, so that the curve is smooth.
             evidence = self._observe(HOST, state, tau, None)._log_evidence(np.dtype(np.float64))
-            doubts.append(np.mean(logsumexp(evidence, axis=-1) - pick(HOST, evidence, tokens)))
-        return np.array(doubts)
+            entropies.append(np.mean(logsumexp(evidence, axis=-1) - pick(HOST, evidence, tokens)))
+        return np.array(entropies)
 
     def _blank_state(self) -> np.ndarray:
         """Any valid state of one position."""
@@ -344,40 +361,57 @@ class Process(ABC):
         """As that, for a loss that has only the part of its gradient that comes through the posterior."""
         return library_of(seen.state).refuse_slope(loss, seen.state, "state")
 
-    def _noise_later(
-        self, library: Library, tokens: Array, tau: Array, size: Any, rng: Any, dtype: Any, mask: Array, **options: Any
-    ) -> Array:
-        shape = deferred.together(library, deferred.shape_of(tokens), deferred.shape_of(tau))
-        if size is not None:
-            shape = options["size"] = (size,) if isinstance(size, int) else tuple(size)
-        arrays, name = {"tokens": tokens, "tau": tau, "mask": mask, "rng": rng}, deferred.float_name(dtype)
-        return deferred.call(library, self, "noise", arrays, self._state_layout(shape, name), dtype=name, **options)[0]
+    @classmethod
+    def _learning(cls, learned: Array) -> Self:
+        """The process that reads the present values of this array, for traced code."""
+        return cls(learned)  # type: ignore[call-arg]
 
-    def _state_layout(self, shape: tuple[int, ...], float_name: str) -> Layout:
-        return (*shape, *self.state_axes), float_name if self.continuous else "int64"
+    @cached_property
+    def _time_laws(self) -> dict[tuple[float | None, float | None], times.TimeLaw]:
+        return {}
+
+    def _time_law(self, tau_min: float | None = None, tau_max: float | None = None) -> times.TimeLaw:
+        """The density from which `draw_times` draws. Each range is fitted once."""
+        ends = tuple(
+            None if end is None else times.read_end(end, name, self.shortest_time)
+            for name, end in (("tau_min", tau_min), ("tau_max", tau_max))
+        )
+        if (law := self._time_laws.get(key := (ends[0], ends[1]))) is None:
+            self.check_forgets()
+            first, last = ends[0] or self.time_range[0], ends[1] or self.time_range[1]
+            if first >= last:
+                raise ValueError(f"tau_min must be below tau_max; got {first:g} and {last:g}")
+            law = self._time_laws[key] = times.fit(self._conditional_entropy, first, last)
+        return law
 
     def _prior_time(self, tau: float | None) -> float:
         self.check_forgets()
         return self.time_range[1] if tau is None else times.read_end(tau, "tau", self.shortest_time)
 
+    def _read_state(self, place: Place, state: Array, mask: Array | None) -> Array:
+        """The state, with a valid one wherever the mask is False. A process may check the values here too."""
+        if mask is None:
+            return state
+        shown = mask.reshape(mask.shape + (1,) * len(self.state_axes))
+        return place.xp.where(shown, state, place.resident(self._blank).astype(state.dtype, copy=False))
+
+    @cached_property
+    def _blank(self) -> np.ndarray:
+        return self._blank_state()
+
     def _observe_now(
         self, state: Array, tau: Array, dtype: Any, mask: Array | None, logits: Array = None
     ) -> Observation:
+        """Validate the arguments of `observe`, on the device that holds any of them or the logits."""
         with locate(state, tau, mask, logits) as place:
             state = place.take(inputs.numbers(place, "state", state))
             positions = state.ndim - len(self.state_axes)
             if state.shape[positions:] != self.state_axes or positions < 0:
                 raise ValueError(f"state must have shape (..., {self.state_axes[0]}); got {state.shape}")
-            tau = inputs.times(place, tau, shortest=self.shortest_time)
+            tau = inputs.times(place, tau, shortest=self.shortest_time, zero=self.observable_at_zero)
             shape = inputs.common_shape(state=state.shape[:positions], tau=tau.shape)
             if mask is not None:
-                mask = read_mask(place, mask, shape)
-                blank = place.take(self._blank_state(), state.dtype)
-                state = place.xp.where(mask.reshape(shape + (1,) * len(self.state_axes)), state, blank)
-            seen = self._observe(place, state, tau, dtype)
+                mask, state = read_mask(place, mask, shape), rows.spread(place, state, shape + self.state_axes)
+            seen = self._observe(place, self._read_state(place, state, mask), tau, dtype)
             seen.mask = mask
             return seen
-
-    def _ask(self, name: str, state: Array, tau: Array, dtype: Any, mask: Array | None, **arguments: Any) -> Any:
-        """A whole call of an `Observation`, for traced code to make later."""
-        return getattr(self._observe_now(state, tau, dtype, mask, arguments.get("logits")), name)(**arguments)

@@ -7,14 +7,15 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from wfverify.backends import rows
-from wfverify.backends.libraries import library_of, tracer_of
+from wfverify.backends.libraries import Library, library_of
+from wfverify.backends.libraries.plain import ResultType
 from wfverify.backends.place import Place, locate
 from wfverify.hints import Numbers, Rng, SameKind
 from wfverify.kernels.evidence import EVIDENCE, LINEAGES, LOG_INPUT
 from wfverify.kernels.lineages import SHORTEST_TIME
 from wfverify.kernels.losses import simplex_point
 from wfverify.processes.observation import Observation, precision
-from wfverify.processes.protocol import Process
+from wfverify.processes.protocol import Process, noise_type
 from wfverify.processes.shared import deferred, inputs
 from wfverify.processes.shared.algebra import Array, divide, total
 from wfverify.processes.simplex import bridge, density, neutral, prior
@@ -25,6 +26,11 @@ from wfverify.tables.lineage_ranges import log_pmf_in_bulk
 
 MOST_LINEAGES = 1e9
 LEAST_SHARE = 1e-200  # μ/x has a limit at 0.
+
+
+def _evidence_type(_process: Process, library: Library, x: Array, tau: Array, dtype: Any, **_: Any) -> list[ResultType]:
+    shape = deferred.together(library, deferred.shape_of(x), (*deferred.shape_of(tau), 1))
+    return [(shape, deferred.float_name(dtype, x))]
 
 
 class WrightFisher(Process):
@@ -46,6 +52,7 @@ class WrightFisher(Process):
     """
 
     continuous = True
+    observable_at_zero = False
     shortest_time = SHORTEST_TIME
 
     def __init__(self, psi: float, pi: ArrayLike) -> None:
@@ -82,7 +89,8 @@ class WrightFisher(Process):
     def time_range(self) -> tuple[float, float]:
         return prior.time_range(self.model)
 
-    def noise(
+    @deferred.traceable(noise_type, "tokens", "tau", "mask", "rng")
+    def noise(  # type: ignore[override]
         self,
         tokens: Numbers,
         tau: Numbers,
@@ -115,13 +123,13 @@ class WrightFisher(Process):
         >>> WrightFisher(4.0, [0.25] * 4).noise([[0, 1, 2], [3, 2, 1]], [[0.1], [0.5]], rng=0).shape
         (2, 3, 4)
         """
-        if (library := tracer_of(tokens, tau, rng, mask)) is not None:
-            return self._noise_later(library, tokens, tau, size, rng, dtype, mask, **options)
         with locate(tokens, tau, mask) as place:
             tokens = inputs.letters(place, tokens, self.letters, mask=inputs.mask(place, mask))
             tau = inputs.times(place, tau)
             shape = inputs.common_shape(size, tokens=tokens.shape, tau=tau.shape)
-            return place.give(neutral.forward(self.model, place, tokens, tau, shape, rng, dtype, **options))
+            return place.give(
+                neutral.forward(self.model, place, tokens, tau, shape, place.seeded(rng), dtype, **options)
+            )
 
     @deferred.at_once
     def sample(
@@ -179,13 +187,15 @@ class WrightFisher(Process):
             tau = inputs.times(place, tau)
             shape = inputs.common_shape(size, x0=x0.shape[:-1], tau=tau.shape)
             if selection is None and epochs is None:
-                starts = place.take(x0, np.float64) if tokens is None else tokens
+                starts, rng = place.take(x0, np.float64) if tokens is None else tokens, place.seeded(rng)
                 return place.give(
                     neutral.forward(self.model, place, starts, tau, shape, rng, dtype, method, steps, log)
                 )
             taus, dtype = place.host(tau)[..., None], inputs.float_type(dtype)
             history = History(self.model, selection, epochs, taus, method, steps)
-            return place.give(history.follow(place, x0, shape, inputs.generator(rng), dtype, log)[..., 0, :])
+            return place.give(
+                history.follow(place, x0, shape, inputs.host_generator(place, rng), dtype, log)[..., 0, :]
+            )
 
     @deferred.at_once
     def path(
@@ -235,7 +245,7 @@ class WrightFisher(Process):
                 raise inputs.refuse("taus", "rise along the last axis, with nothing after infinity", taus, rising)
             shape = inputs.common_shape(size, x0=x0.shape[:-1], taus=taus.shape[:-1])
             history = History(self.model, selection, epochs, taus, method, steps)
-            return place.give(history.follow(place, x0, shape, inputs.generator(rng), dtype, log))
+            return place.give(history.follow(place, x0, shape, inputs.host_generator(place, rng), dtype, log))
 
     @deferred.at_once
     def bridge(
@@ -282,9 +292,8 @@ class WrightFisher(Process):
             dtype = inputs.float_type(dtype)
             bridge.check_joined(self.model, place, x0, x1, before, after)
             starts = place.take(x0, np.float64) if tokens is None else tokens
-            state = bridge.between(
-                self.model, place, starts, x1, before, after, shape, inputs.generator(rng), dtype, bool(log)
-            )
+            rng = inputs.generator(place.seeded(rng))
+            state = bridge.between(self.model, place, starts, x1, before, after, shape, rng, dtype, bool(log))
             return place.give(state)
 
     @deferred.at_once
@@ -345,7 +354,7 @@ class WrightFisher(Process):
         1
         """
         library = library_of(x)
-        evidence = self._at_points("_plain_evidence", library.detach(x), tau, log_input, dtype)
+        evidence = self._plain_evidence(library.detach(x), tau, log_input, dtype)
         return self._evidence_gradient(evidence, x, tau, log_input) if library.needs_gradient(x) else evidence
 
     @deferred.without_gradient
@@ -471,15 +480,12 @@ class WrightFisher(Process):
 
     def _density_times(self, place: Place, tau: Any) -> Array:
         density.require_density(self.model)
-        tau = inputs.times(place, tau)
-        if not place.holds(good := tau > 0):
-            raise inputs.refuse("tau", "be positive, since at 0 the state is its start and has no density", tau, good)
-        return place.mend(good, tau, 1.0)
+        return inputs.times(place, tau, zero=False)
 
     def _evidence(self, mode: int, x: Any, tau: Any, logs: bool, dtype: Any) -> tuple[Any, Any]:
         with locate(x, tau) as place:
-            x = inputs.points(place, x, self.letters, "x", logs)
             tau = self._density_times(place, tau)
+            x = inputs.points(place, x, self.letters, "x", logs)
             dtype = x.dtype if dtype is None else inputs.float_type(dtype)
             shape = (*inputs.common_shape(x=x.shape[:-1], tau=tau.shape), self.letters)
             x = rows.spread(place, x, shape, np.promote_types(x.dtype, dtype))
@@ -498,9 +504,11 @@ class WrightFisher(Process):
             with np.errstate(over="ignore"):
                 return place.give(place.take(result, dtype))[()]
 
+    @deferred.traceable(_evidence_type, "x", "tau")
     def _plain_evidence(self, x: Array, tau: Array, log_input: bool, dtype: Any) -> Array:
         return self._evidence(EVIDENCE, x, tau, log_input, dtype)[0]
 
+    @deferred.traceable(_evidence_type, "x", "tau")
     def _evidence_slope(self, x: Array, tau: Array, log_input: bool, dtype: Any) -> Array:
         if log_input:
             return self.mean_lineages(x, tau, log_input=True, dtype=dtype)
@@ -512,26 +520,18 @@ class WrightFisher(Process):
 
     def _evidence_gradient(self, evidence: Array, state: Array, tau: Array, log_input: bool = False) -> Array:
         library, dtype = library_of(state), deferred.float_name(None, evidence)
-        slope = self._at_points("_evidence_slope", library.detach(state), tau, log_input, dtype)
+        slope = self._evidence_slope(library.detach(state), tau, log_input, dtype)
         return library.with_slope(evidence, state, slope)
-
-    def _at_points(self, method: str, x: Array, tau: Array, log_input: bool, dtype: Any) -> Array:
-        if (library := tracer_of(x, tau)) is None:
-            return getattr(self, method)(x, tau, log_input, dtype)
-        shape, name = (
-            deferred.together(library, deferred.shape_of(x), (*deferred.shape_of(tau), 1)),
-            deferred.float_name(dtype, x),
-        )
-        return deferred.call(
-            library, self, method, {"x": x, "tau": tau}, (shape, name), log_input=log_input, dtype=name
-        )[0]
 
     def _noise(self, place: Place, tokens: Array, tau: Array, rng: Any, dtype: Any) -> Array:
         return neutral.forward(self.model, place, tokens, tau, tokens.shape, rng, dtype)
 
+    def _read_state(self, place: Place, state: Array, mask: Array | None) -> Array:
+        return inputs.points(place, state, self.letters, "state", mask=mask)
+
     def _observe(self, place: Place, state: Array, tau: Array, dtype: Any) -> "SimplexObservation":
-        state = inputs.points(place, state, self.letters, "state")
-        return SimplexObservation(self, place, state, self._density_times(place, tau), precision(dtype, state))
+        density.require_density(self.model)
+        return SimplexObservation(self, place, state, tau, precision(dtype, state))
 
     def _sample_prior(self, place: Place, shape: tuple[int, ...], tau: float, rng: Any, dtype: Any) -> Array:
         return neutral.dirichlet(self.model, place, place.xp.zeros((*shape, self.letters), np.int64), rng, dtype)
@@ -561,7 +561,7 @@ class SimplexObservation(Observation):
         slope, logs = rows.softmax(place, logits, self._evidence(dtype), tokens, excess=True)
         loss = place.xp.empty(tokens.shape, dtype)
         x, lineages = (rows.spread(place, array, logits.shape, dtype) for array in (self.state, self.lineages))
-        rows.run(place, simplex_point, loss.size, self.letters, (tokens, x, lineages, logs, slope, loss), dtype)
+        place.run_rows(simplex_point, loss.size, self.letters, (tokens, x, lineages, logs, slope, loss), dtype)
         return loss, slope
 
     def _step_back(self, letter: Array, earlier: Array, rng: np.random.Generator) -> Array:

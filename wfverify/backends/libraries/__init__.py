@@ -1,5 +1,7 @@
 """One adapter for each array library. An adapter loads only once the caller has imported its library."""
 
+import os
+import secrets
 import sys
 from collections.abc import Iterator
 from typing import Any
@@ -9,6 +11,8 @@ import numpy as np
 from wfverify.backends.libraries.plain import PLAIN, Library
 
 _NO_LIBRARY = (np.ndarray, float, int, type(None))
+_salts: dict[int, int] = {}
+"""In a forked process: random bits, under the seed that PyTorch's generator had in the parent."""
 
 
 def loaded() -> Iterator[Library]:
@@ -38,3 +42,24 @@ def tracer_of(*values: Any) -> Library | None:
         if library.traces(values):
             return library
     return None
+
+
+def default_seed() -> int | None:
+    """For draws that no array ties to a library: from PyTorch's default generator, if PyTorch is loaded.
+
+    Activation checkpointing then repeats them. Forked processes still differ until they are seeded, as the workers of
+    a data loader are.
+    """
+    for library in loaded():
+        if (seed := library.default_seed(None)) is not None:
+            return int(seed) ^ _salts.get(library.xp.initial_seed(), 0)
+    return None
+
+
+def _salt_inherited_seed() -> None:
+    if "torch" in sys.modules:
+        _salts[sys.modules["torch"].initial_seed()] = secrets.randbits(63)
+
+
+if hasattr(os, "register_at_fork"):  # Windows does not fork.
+    os.register_at_fork(after_in_child=_salt_inherited_seed)

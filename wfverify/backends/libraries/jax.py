@@ -1,6 +1,7 @@
 """The adapter for JAX. Under `jit` and `grad`, our calls run on the host as callbacks."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from functools import partial
 from typing import Any
 
@@ -9,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.experimental import io_callback
 
-from wfverify.backends.libraries.plain import Layout, Library, no_gradient_in
+from wfverify.backends.libraries.plain import Library, ResultType, no_gradient_in
 from wfverify.kernels.primitives import Array
 
 
@@ -41,6 +42,15 @@ def _refuse(name: str, _primals: Any, _tangents: Any) -> Any:
     raise no_gradient_in(name)
 
 
+@contextmanager
+def _finishing() -> Iterator[None]:
+    """JAX does not know of CuPy's stream, and may reuse an argument's memory as soon as the call has returned."""
+    import cupy
+
+    yield
+    cupy.cuda.get_current_stream().synchronize()
+
+
 def _key_words(rng: jax.Array) -> jax.Array:
     return jax.random.key_data(rng) if jnp.issubdtype(rng.dtype, jax.dtypes.prng_key) else rng
 
@@ -53,13 +63,23 @@ class Jax(Library):
         return isinstance(value, jax.Array)
 
     def gpu_of(self, array: Any) -> int | None:
-        return None if isinstance(array, jax.core.Tracer) else super().gpu_of(array)
+        """An array that is sharded over several devices is gathered on the host."""
+        return None if isinstance(array, jax.core.Tracer) or len(array.devices()) > 1 else super().gpu_of(array)
 
     def export(self, array: Any) -> Any:
         return array.astype(jnp.float32) if array.dtype == jnp.bfloat16 else array
 
     def wrap(self, array: Array) -> jax.Array:
-        return jnp.asarray(array)
+        if isinstance(array, np.ndarray | np.generic):
+            return jnp.asarray(array)
+        # DLPack hands JAX a share in the memory. Read in any other way, it would be reused once CuPy's array is gone.
+        return jnp.from_dlpack(array.astype(jax.dtypes.canonicalize_dtype(array.dtype), copy=False))
+
+    def lending(self, gpu: int) -> tuple[AbstractContextManager[Any], ...]:
+        return (_finishing(),)
+
+    def product(self, left: Array, right: Array) -> Array:
+        return jnp.matmul(left, right, precision="highest")
 
     def seed(self, rng: Any) -> Any:
         return np.asarray(_key_words(rng)).tolist()
@@ -86,12 +106,17 @@ class Jax(Library):
         return any(isinstance(value, jax.core.Tracer) for value in values)
 
     def asarray(self, value: Any, like: Array = None) -> Array:
-        return jnp.asarray(value, None if like is None else like.dtype)
+        half = like is not None and like.dtype in (jnp.float16, jnp.bfloat16)
+        return jnp.asarray(value, None if like is None else jnp.float32 if half else like.dtype)
 
     def defer(
-        self, function: Callable[..., Any], options: Mapping[str, Any], arrays: Mapping[str, Any], *layouts: Layout
+        self,
+        function: Callable[..., Any],
+        options: Mapping[str, Any],
+        arrays: Mapping[str, Any],
+        *result_types: ResultType,
     ) -> list[Array]:
-        shapes = [jax.ShapeDtypeStruct(shape, jax.dtypes.canonicalize_dtype(dtype)) for shape, dtype in layouts]
+        shapes = [jax.ShapeDtypeStruct(shape, jax.dtypes.canonicalize_dtype(dtype)) for shape, dtype in result_types]
         operands = {name: self.detach(value) for name, value in arrays.items() if self.owns(value)}
         known = {name: value for name, value in arrays.items() if name not in operands}
         if "rng" in operands:
@@ -108,6 +133,8 @@ class Jax(Library):
             results = function(**options, **known, **given)
             return [np.asarray(result, shape.dtype) for result, shape in zip(results, shapes, strict=True)]
 
+        if not self.traces(list(operands.values())):  # Under `grad` alone. A callback would lose a sharding.
+            return [jnp.asarray(result) for result in run(operands)]
         if "rng" in known and not isinstance(known["rng"], int):
             return io_callback(run, shapes, operands)
         return jax.pure_callback(run, shapes, operands, vmap_method="sequential")

@@ -10,7 +10,7 @@ from wfverify.kernels.primitives import Array
 
 CUDA_DEVICE_TYPES = (2, 13)  # DLPack's kDLCUDA and kDLCUDAManaged.
 
-Layout = tuple[tuple[int, ...], str]
+ResultType = tuple[tuple[int, ...], str]
 """The shape and the dtype's name of a result that is not yet computed."""
 
 
@@ -37,9 +37,27 @@ class Library:
         """A NumPy or CuPy array as one of this library."""
         return array
 
-    def lending(self, cupy: Any, gpu: int) -> AbstractContextManager[Any]:
-        """Inside this block CuPy works on the library's current stream, and in the library's memory."""
-        return nullcontext()
+    def to_cupy(self, array: Any, same_stream: bool) -> Array:
+        """A view of an array on a GPU. Unless CuPy is on the library's own stream, DLPack orders the two streams."""
+        import cupy
+
+        return cupy.from_dlpack(self.export(array))
+
+    def lending(self, gpu: int) -> tuple[AbstractContextManager[Any], ...]:
+        """Inside these blocks CuPy's work is in order with the library's, and uses its memory if it can."""
+        return ()
+
+    def default_seed(self, gpu: int | None) -> Any:
+        """An array of one integer from the default generator of the host or of a GPU, or None if there is none."""
+        return None
+
+    def product(self, left: Array, right: Array) -> Array:
+        """`left @ right` for a matrix `right`, with its gradient, in the operands' precision whatever mode is on."""
+        return left @ right
+
+    def gpu_product(self, left: Array, right: Array) -> Array | None:
+        """The product of two CuPy matrices in their full precision, if the library has one that a graph can capture."""
+        return None
 
     def seed(self, rng: Any) -> Any:
         """What `numpy.random.default_rng` accepts."""
@@ -77,11 +95,15 @@ class Library:
         return function
 
     def asarray(self, value: Any, like: Array = None) -> Array:
-        """As an array of this library, with the dtype and device of `like` if that is given."""
+        """As an array of this library, with the dtype and device of `like` if that is given, but never half floats."""
         raise NotImplementedError
 
     def defer(
-        self, function: Callable[..., Any], options: Mapping[str, Any], arrays: Mapping[str, Any], *layouts: Layout
+        self,
+        function: Callable[..., Any],
+        options: Mapping[str, Any],
+        arrays: Mapping[str, Any],
+        *result_types: ResultType,
     ) -> list[Array]:
         """While tracing: the results that `function(**options, **arrays)` will give, with no gradient.
 

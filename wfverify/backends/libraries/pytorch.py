@@ -1,14 +1,14 @@
 """The adapter for PyTorch."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager
-from types import SimpleNamespace
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from typing import Any, NoReturn
 
 import numpy as np
 import torch
 
-from wfverify.backends.libraries.plain import Layout, Library, no_gradient_in
+from wfverify.backends.libraries.plain import Library, ResultType, no_gradient_in
 from wfverify.kernels.primitives import Array
 
 
@@ -39,6 +39,33 @@ class _NoSlope(torch.autograd.Function):
         raise no_gradient_in(context.source_name)
 
 
+class _Product(torch.autograd.Function):
+    """Autocast is off in both passes, since `torch.compile` traces the backward one under it too."""
+
+    @staticmethod
+    def forward(context: Any, left: torch.Tensor, right: torch.Tensor) -> torch.Tensor:
+        context.save_for_backward(left, right)
+        with torch.autocast(left.device.type, enabled=False):
+            return left @ right
+
+    @staticmethod
+    def backward(context: Any, upstream: torch.Tensor) -> tuple[torch.Tensor | None, torch.Tensor | None]:
+        left, right = context.saved_tensors
+        with torch.autocast(left.device.type, enabled=False):
+            in_left = upstream @ right.T if context.needs_input_grad[0] else None
+            if not context.needs_input_grad[1]:
+                return in_left, None
+            return in_left, left.reshape(-1, right.shape[0]).T @ upstream.reshape(-1, right.shape[1])
+
+
+@functools.cache
+def _memory() -> Any:
+    """It loads CuPy, which only a GPU needs."""
+    from wfverify.backends.libraries import pytorch_memory
+
+    return pytorch_memory
+
+
 def _exact_type(value: Any) -> torch.dtype | None:
     return torch.float64 if isinstance(value, float) else None
 
@@ -48,34 +75,48 @@ class PyTorch(Library):
     usual_float = np.float32
 
     def owns(self, value: Any) -> bool:
-        return isinstance(value, torch.Tensor | torch.Generator)
+        return isinstance(value, (torch.Tensor, torch.Generator))
 
     def gpu_of(self, array: Any) -> int | None:
-        if array.device.type not in ("cpu", "cuda"):
+        if array.is_cuda:
+            return array.get_device()
+        if not array.is_cpu:
             raise ValueError(f"a tensor is on {array.device}, but wfverify runs only on the CPU and on CUDA devices")
-        return array.device.index if array.is_cuda else None
+        return None
 
     def export(self, array: Any) -> Any:
         array = array.detach()
+        if torch.func.debug_unwrap(array, recurse=False) is not array:
+            raise RuntimeError(
+                "wfverify does not run under the transforms of torch.func, such as grad and vmap: pass the whole "
+                "batch, and use backward or torch.autograd.grad"
+            )
         array = array.float() if array.dtype == torch.bfloat16 else array
         return array if array.is_cuda else array.numpy()
 
     def wrap(self, array: Array) -> torch.Tensor:
         if isinstance(array, np.ndarray | np.generic):
             return torch.from_numpy(np.asarray(array))
-        return torch.from_dlpack(array)
+        return _memory().to_tensor(array)
 
-    @contextmanager
-    def lending(self, cupy: Any, gpu: int) -> Iterator[None]:
-        def allocate(size: int) -> Any:
-            block = torch.empty(size, dtype=torch.uint8, device=torch.device("cuda", gpu))
-            return cupy.cuda.MemoryPointer(cupy.cuda.UnownedMemory(block.data_ptr(), size, block, gpu), 0)
+    def to_cupy(self, array: Any, same_stream: bool) -> Array:
+        return _memory().to_cupy(self.export(array)) if same_stream else super().to_cupy(array, same_stream)
 
-        with torch.cuda.device(gpu):  # PyTorch exports only from its current device.
-            pointer = torch.cuda.current_stream(gpu).cuda_stream or 1  # CuPy may take 0 for a thread's own stream.
-            stream = cupy.cuda.Stream.from_external(SimpleNamespace(__cuda_stream__=lambda: (0, pointer)))
-            with stream, cupy.cuda.using_allocator(allocate):
-                yield
+    def lending(self, gpu: int) -> tuple[AbstractContextManager[Any], ...]:
+        return _memory().lending(gpu)
+
+    def default_seed(self, gpu: int | None) -> torch.Tensor:
+        return torch.randint(2**63 - 1, (1,), device="cpu" if gpu is None else gpu)
+
+    def product(self, left: Array, right: Array) -> Array:
+        return _Product.apply(left, right)
+
+    def gpu_product(self, left: Array, right: Array) -> Array:
+        first, second = _memory().to_tensor(left), _memory().to_tensor(right)
+        # TF32 would keep three digits. PyTorch 2.8 has no sure way to ask whether it is on.
+        exact = getattr(torch.backends.cuda.matmul, "fp32_precision", "tf32") in ("none", "ieee")
+        with torch.autocast("cuda", enabled=False):
+            return _memory().to_cupy(first @ second if exact else (first.double() @ second.double()).to(first.dtype))
 
     def seed(self, rng: Any) -> Any:
         if not isinstance(rng, torch.Generator):
@@ -103,6 +144,10 @@ class PyTorch(Library):
         return _WithSlope.apply(value, source, slope.detach())
 
     def traces(self, values: Sequence[Any]) -> bool:
+        if torch.compiler.is_exporting():
+            raise RuntimeError(
+                "torch.export cannot record wfverify's calls, which need Python: export the network alone"
+            )
         return torch.compiler.is_dynamo_compiling()
 
     def untraced(self, function: Callable[..., Any]) -> Callable[..., Any]:
@@ -110,14 +155,20 @@ class PyTorch(Library):
 
     def asarray(self, value: Any, like: Array = None) -> Array:
         tensor = value if isinstance(value, torch.Tensor) else torch.tensor(value, dtype=_exact_type(value))
-        return tensor if like is None else tensor.to(like.device, like.dtype)
+        if like is None:
+            return tensor
+        return tensor.to(like.device, torch.float32 if like.dtype in (torch.float16, torch.bfloat16) else like.dtype)
 
     def defer(
-        self, function: Callable[..., Any], options: Mapping[str, Any], arrays: Mapping[str, Any], *layouts: Layout
+        self,
+        function: Callable[..., Any],
+        options: Mapping[str, Any],
+        arrays: Mapping[str, Any],
+        *result_types: ResultType,
     ) -> list[Array]:
         from wfverify.backends.libraries import pytorch_operators
 
-        return pytorch_operators.defer(function, options, arrays, layouts)
+        return pytorch_operators.defer(function, options, arrays, result_types)
 
 
 PYTORCH = PyTorch()

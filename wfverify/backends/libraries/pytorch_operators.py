@@ -11,16 +11,20 @@ from typing import Any
 import numpy as np
 import torch
 
-from wfverify.backends.libraries.plain import Layout
+from wfverify.backends.keys import KeyStream
+from wfverify.backends.libraries.plain import ResultType
 
 _calls: list[tuple[Callable[..., Any], tuple[str, ...]]] = []
 _turn = torch.zeros((), dtype=torch.int64)
-"""Each draw from a generator writes to this, so that the compiler neither merges, reorders nor repeats draws."""
+"""Each draw from the caller's generator writes to this, so the compiler neither merges nor reorders draws."""
 
 
 def _run(number: int, tensors: list[torch.Tensor], sizes: list[int], kinds: str) -> list[torch.Tensor]:
     function, names = _calls[number]
-    results = function(**{name: tensor.detach() for name, tensor in zip(names, tensors, strict=True)})
+    arguments: dict[str, Any] = {name: tensor.detach() for name, tensor in zip(names, tensors, strict=True)}
+    if "default_seed" in arguments:
+        arguments["rng"] = KeyStream(arguments.pop("default_seed"))
+    results = function(**arguments)
     return [torch.as_tensor(result).contiguous() for result in results]
 
 
@@ -68,7 +72,10 @@ def _keep(function: Callable[..., Any], names: tuple[str, ...], _identities: tup
 
 
 def defer(
-    function: Callable[..., Any], options: Mapping[str, Any], arrays: Mapping[str, Any], layouts: Sequence[Layout]
+    function: Callable[..., Any],
+    options: Mapping[str, Any],
+    arrays: Mapping[str, Any],
+    result_types: Sequence[ResultType],
 ) -> list[torch.Tensor]:
     kept, tensors = dict(options), {}
     for name, value in arrays.items():
@@ -80,11 +87,16 @@ def defer(
             tensors[name] = torch.as_tensor(value)
         else:
             kept[name] = value
+    if "rng" in kept and kept["rng"] is None:
+        # The seed is drawn inside the graph, so the compiler treats it as it treats `torch.rand`.
+        devices = [tensor.device for name, tensor in tensors.items() if tensor.is_cuda and name != "learned"]
+        tensors["default_seed"] = torch.randint(2**63 - 1, (1,), device=devices[0] if devices else "cpu")
+        del kept["rng"]
     # Asking for an object's identity makes the compiler check that later calls bring the same one.
     identities = tuple(id(value) for value in kept.values() if not isinstance(value, str | float | int | tuple | None))
     number = _keep(function, tuple(tensors), identities, **kept)
-    sizes = [size for shape, _ in layouts for size in shape]
-    kinds = " ".join([f"{dtype}:{len(shape)}" for shape, dtype in layouts])
+    sizes = [size for shape, _ in result_types for size in shape]
+    kinds = " ".join([f"{dtype}:{len(shape)}" for shape, dtype in result_types])
     if "rng" in kept:
-        return list(draw(_turn, number, list(tensors.values()), sizes, kinds))[: len(layouts)]
+        return list(draw(_turn, number, list(tensors.values()), sizes, kinds))[: len(result_types)]
     return compute(number, list(tensors.values()), sizes, kinds)

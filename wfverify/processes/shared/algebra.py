@@ -38,10 +38,3 @@ def one_hot(
     rows[...] = others[..., None].astype(dtype) if np.ndim(others) else others
     rows.reshape(-1)[cells(place, rows.shape, index)] = own
     return rows
-
-
-def fill_rows(place: Place, array: Array, chosen: Array, value: float) -> None:
-    if place.on_card:  # Indexing by a mask would wait for the GPU.
-        place.xp.copyto(array, value, where=chosen[..., None])
-    else:
-        array[np.broadcast_to(chosen, array.shape[:-1])] = value

@@ -3,36 +3,71 @@
 import functools
 import inspect
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, TypeVar, cast
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
 from wfverify.backends.libraries import Library, library_of, tracer_of
-from wfverify.backends.libraries.plain import Layout
+from wfverify.backends.libraries.plain import ResultType
+from wfverify.backends.place import mode, waiting
 from wfverify.processes.shared import inputs
 from wfverify.processes.shared.algebra import Array
-
-if TYPE_CHECKING:
-    from wfverify.processes.protocol import Process
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 
 
-def call(
-    library: Library, process: "Process", method: str, arrays: dict[str, Any], *layouts: Layout, **options: Any
+def traceable(results: Callable[..., list[ResultType]], *arrays: str) -> Callable[[Method], Method]:
+    """Let a method of a process run in traced code, as one operator with no gradient.
+
+    `arrays` names the arguments that may be traced, and "learned" stands for the process's attribute. `results` takes
+    the process, the tracing library and the call's arguments by name, and gives each result's shape and dtype.
+    """
+
+    def decorate(method: Method) -> Method:
+        positional, learns = method.__code__.co_varnames[1 : method.__code__.co_argcount], "learned" in arrays
+
+        @functools.wraps(method)
+        def wrapper(process: Any, *args: Any, **keywords: Any) -> Any:
+            learned = process.learned if learns else None
+            if (library := tracer_of(*args, *keywords.values(), learned)) is None:
+                return method(process, *args, **keywords)
+            options = dict(zip(positional, args, strict=False)) | keywords
+            types = results(process, library, **options)
+            traced = {name: options.pop(name, None) for name in arrays if name != "learned"}
+            found = defer(library, method, process, learned, traced, types, **options)
+            return found[0] if len(found) == 1 else tuple(found)
+
+        return cast(Method, wrapper)
+
+    return decorate
+
+
+def defer(
+    library: Library,
+    method: Callable[..., Any],
+    process: Any,
+    learned: Array,
+    arrays: dict[str, Any],
+    results: list[ResultType],
+    **options: Any,
 ) -> list[Array]:
+    """Record the call `method(process, **arrays, **options)`, to be made when the traced code runs."""
     for name in ("tau", "earlier"):
         if name in arrays:
             arrays = {**arrays, name: library.constant(arrays[name], name)}
-    if process.learned is None:
-        return library.defer(run, {"process": process, "method": method, **options}, arrays, *layouts)
-    arrays = {**arrays, "learned": process.learned}
-    return library.defer(run, {"process": type(process), "method": method, **options}, arrays, *layouts)
+    if options.get("dtype") is not None:
+        options["dtype"] = float_name(options["dtype"])
+    if learned is not None:  # The process may hold a traced array, and so cannot be kept.
+        process, arrays = type(process), {**arrays, "learned": learned}
+    return library.defer(
+        run, {"_method": method, "_process": process, "_waits": mode.waits, **options}, arrays, *results
+    )
 
 
-def run(process: Any, method: str, learned: Array = None, **arguments: Any) -> tuple[Array, ...]:
-    """With `learned`, `process` is the class, and is made afresh from that array's present values."""
-    result = getattr(process if learned is None else process(learned), method)(**arguments)
+def run(_method: Callable[..., Any], _process: Any, _waits: bool, learned: Array = None, **arguments: Any) -> Any:
+    """Make a recorded call. With `learned`, `_process` is the class, and reads that array's present values."""
+    with waiting(_waits and mode.waits):
+        result = _method(_process if learned is None else _process._learning(learned), **arguments)
     return result if isinstance(result, tuple) else (result,)
 
 

@@ -1,4 +1,8 @@
-"""Checks at the door. Each error names the argument and the first bad value, and is the same on every device."""
+"""Validation of the public calls' arguments. Each error names the argument and the first bad value.
+
+On a GPU a kernel of `kernels.validation` sets a flag, and the host's own code then runs only to name the value. So the
+error is the same on every device.
+"""
 
 import math
 import operator
@@ -8,9 +12,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from wfverify.backends import rows
+from wfverify.backends.keys import KeyStream
 from wfverify.backends.libraries import library_of
 from wfverify.backends.place import Place, locate
-from wfverify.kernels import entries
+from wfverify.kernels import validation
 from wfverify.kernels.lineages import SHORTEST_TIME
 from wfverify.kernels.primitives import Array, Key
 
@@ -73,45 +79,55 @@ def frequencies(pi: Any, most: int = MOST_LETTERS) -> NDArray[np.float64]:
     return value
 
 
-def times(place: Place, tau: Any, name: str = "tau", shortest: float = SHORTEST_TIME) -> Array:
-    """float64 times that are 0, or from `shortest` to infinity. Times given on the host stay there."""
-    if type(tau) is float and tau >= shortest:
+def times(place: Place, tau: Any, name: str = "tau", shortest: float = SHORTEST_TIME, zero: bool = True) -> Array:
+    """float64 times from `shortest` to infinity, or 0 if `zero` allows it. Times given on the host stay there."""
+    if type(tau) is float and tau >= shortest and tau > 0:
         return np.array(tau)
     given = numbers(place, name, library_of(tau).constant(tau, name))
     value = given.astype(np.float64, copy=False)
-    # The limit itself may have been rounded down, to float32 or by arithmetic.
-    good = (value >= shortest * (1 - 1e-6)) | (value == 0)
-    if not place.holds(good):
+    least = shortest * (1 - 1e-6)  # The limit itself may have been rounded down, to float32 or by arithmetic.
+
+    def validated() -> Array:
+        if place.holds(good := validation.is_time(value, least, zero)):
+            return place.mend(good, value, 1.0)
+        if validation.is_time(value, least, True).all():
+            raise refuse(name, "be positive, since at 0 the state is its start and has no density", given, good)
         raise refuse(name, f"be 0, or from {shortest:g} to infinity" if shortest else "be non-negative", given, good)
-    return place.mend(good, value, 1.0)
 
-
-def integers(place: Place, value: Any, name: str, mask: Array | None = None) -> Array:
-    """int64 on the place, and 0 where the mask is False."""
-    given = numbers(place, name, value)
-    if given.dtype.kind == "f" and given.size:
-        raise ValueError(f"{name} must be integers, got dtype {given.dtype}")
-    if mask is None:
-        return place.take(given, np.int64)
-    common_shape(**{name: given.shape}, mask=mask.shape)
-    return place.xp.where(mask, place.take(given, np.int64), 0)
-
-
-def below(values: Array, count: int) -> Array:
-    """Seen as unsigned, a negative int64 is too large, so one comparison finds both faults."""
-    return values.view(np.uint64) < count
+    if isinstance(value, np.ndarray):
+        return value if value.size and value.min() > least else validated()
+    out, flag = place.xp.empty(value.shape), place.flag()
+    place.run(validation.validate_times, out.size, (least, zero, value.ravel(), out.ravel(), flag), 1)
+    place.raise_if(flag, validated)
+    return out
 
 
 def letters(place: Place, tokens: Any, count: int, name: str = "tokens", mask: Array | None = None) -> Array:
     """int64 letters from 0 to count − 1. Where the mask is False any integer will do, and becomes 0."""
     if type(tokens) is int and 0 <= tokens < count and mask is None:
         return place.take(tokens, np.int64)
-    value = integers(place, tokens, name, mask)
-    if place.waits and value.size and value.view(np.uint64).max() < count:  # One pass, and no array of verdicts.
-        return value
-    if not place.holds(good := below(value, count)):
-        raise refuse(name, f"be letters from 0 to {count - 1}", value, good)
-    return place.mend(good, value, 0)
+    given = numbers(place, name, tokens)
+    if given.dtype.kind == "f" and given.size:
+        raise ValueError(f"{name} must be integers, got dtype {given.dtype}")
+    given = place.take(given, np.int64)
+    if mask is not None and mask.shape != given.shape:
+        shape = common_shape(**{name: given.shape}, mask=mask.shape)
+        given, mask = rows.spread(place, given, shape), rows.spread(place, mask, shape)
+
+    def validated() -> Array:
+        value = given if mask is None else place.xp.where(mask, given, 0)
+        # Seen as unsigned, a negative int64 is too large, so one comparison finds both faults.
+        if not place.holds(good := value.view(np.uint64) < count):
+            raise refuse(name, f"be letters from 0 to {count - 1}", value, good)
+        return place.mend(good, value, 0)
+
+    if not place.on_card:
+        return validated()
+    out, flag = place.xp.empty(given.shape, np.int64), place.flag()
+    args = (count, given.ravel(), place.optional(mask, np.bool_).ravel(), out.ravel(), flag)
+    place.run(validation.validate_letters, out.size, args, 1)
+    place.raise_if(flag, validated)
+    return out
 
 
 def mask(place: Place, value: Any) -> Array | None:
@@ -124,32 +140,69 @@ def mask(place: Place, value: Any) -> Array | None:
     return place.take(given, np.bool_)
 
 
-def classified_points(place: Place, x: Any, count: int, name: str, logs: bool = False) -> tuple[Array, Array | None]:
-    """Points of the simplex (or their logarithms) as float32 or float64, and their letters if all are vertices."""
+def floats(place: Place, given: Array) -> Array:
+    """As float32 or float64."""
+    return place.take(given, None if given.dtype in FLOAT_TYPES else np.float64)
+
+
+def finite_rows(place: Place, x: Array, name: str, mask: Array | None) -> Array:
+    """A copy as float32 or float64, with zeros where the mask is False."""
+    x, flag = floats(place, x), place.flag()
+
+    def explain() -> None:
+        good = place.xp.isfinite(x) if mask is None else place.xp.isfinite(x) | ~mask[..., None]
+        if not good.all():
+            raise refuse(name, "be finite", x, good)
+
+    out, width = place.xp.empty(x.shape, x.dtype), x.shape[-1]
+    args = (x, place.optional(mask, np.bool_), out, flag)
+    place.run_rows(validation.validate_finite, x.size // width, width, args, x.dtype)
+    place.raise_if(flag, explain)
+    return out
+
+
+def points(place: Place, x: Any, count: int, name: str = "x", logs: bool = False, mask: Array | None = None) -> Array:
+    """Points of the simplex, or their logarithms, as float32 or float64. Where the mask is False they are letter 0."""
+    return _points(place, x, count, name, logs, mask, classify=False)[0]
+
+
+def classified_points(place: Place, x: Any, count: int, name: str) -> tuple[Array, Array | None]:
+    """As `points`, with their letters if all are vertices."""
+    value, kinds = _points(place, x, count, name, False, None, classify=place.waits)
+    least = kinds.item() if kinds.size == 1 else int(kinds.min()) if kinds.size else validation.INTERIOR
+    return value, None if least < 0 else kinds
+
+
+def _points(
+    place: Place, x: Any, count: int, name: str, logs: bool, mask: Array | None, classify: bool
+) -> tuple[Array, Array]:
     given = numbers(place, name, x)
     if given.shape[-1:] != (count,):
         raise ValueError(f"{name} must have {count} letters on its last axis, got shape {given.shape}")
-    value = place.take(given, None if given.dtype in FLOAT_TYPES else np.float64)
-    tolerance = sum_tolerance(x, count)
-    linear = place.xp.exp(place.xp.minimum(value, 1)) if logs else value
-    kinds = place.xp.empty(value.shape[:-1], np.int64)
-    args = (linear.reshape(-1), count, tolerance, kinds.reshape(-1))
-    place.run(entries.classify_points, kinds.size, args, count, value.dtype)
-    if not place.waits:
-        place.holds(good := kinds != entries.OFF_SIMPLEX)
-        return place.mend(good[..., None], value, value.dtype.type(-math.log(count) if logs else 1 / count)), None
-    worst = kinds.item() if kinds.size == 1 else int(kinds.min()) if kinds.size else entries.INTERIOR
-    if worst == entries.OFF_SIMPLEX:
-        good = kinds != entries.OFF_SIMPLEX
-        requirement = "be logarithms of numbers that sum to 1" if logs else "be non-negative and sum to 1"
-        total = float(linear.reshape(-1, count)[int(good.argmin())].sum(dtype=np.float64))
-        error = refuse(name, requirement, given, good)
-        raise ValueError(f"{error}: its sum is {total:.9g}, and may miss 1 by {tolerance:.2g}")
-    return value, None if worst == entries.INTERIOR else kinds
+    xp, value, tolerance = place.xp, floats(place, given), sum_tolerance(x, count)
+    linear, shape, flag = xp.exp(xp.minimum(value, 1)) if logs else value, value.shape[:-1], place.flag()
 
+    def validate(out_kinds: Array, out: Array) -> None:
+        args = (tolerance, linear, place.optional(mask, np.bool_), out_kinds, out, flag)
+        place.run_rows(validation.validate_points, value.size // count, count, args, value.dtype)
 
-def points(place: Place, x: Any, count: int, name: str = "x", logs: bool = False) -> Array:
-    return classified_points(place, x, count, name, logs)[0]
+    def explain() -> None:
+        validate(kinds := xp.empty(shape, np.int64), place.absent(value.dtype))
+        if not (good := kinds != validation.OFF_SIMPLEX).all():
+            requirement = "be logarithms of numbers that sum to 1" if logs else "be non-negative and sum to 1"
+            total = float(linear.reshape(-1, count)[int(good.argmin())].sum(dtype=np.float64))
+            error = refuse(name, requirement, given, good)
+            raise ValueError(f"{error}: its sum is {total:.9g}, and may miss 1 by {tolerance:.2g}")
+
+    # Rows must be replaced if some are hidden, or if no error will stop the call.
+    copies = mask is not None or not place.waits
+    kinds = xp.empty(shape, np.int64) if classify or (logs and copies) else place.absent(np.int64)
+    out = xp.empty(value.shape, value.dtype) if copies and not logs else place.absent(value.dtype)
+    validate(kinds, out)
+    place.raise_if(flag, explain, now=not copies)
+    if logs and copies:
+        return xp.where(kinds[..., None] == validation.OFF_SIMPLEX, value.dtype.type(-math.log(count)), value), kinds
+    return out if copies else value, kinds
 
 
 def float_type(dtype: Any) -> np.dtype:
@@ -203,6 +256,8 @@ def _refuse_ambiguous(name: str, shapes: dict[str, tuple[int, ...]]) -> None:
 
 def seed_key(rng: Any) -> Key:
     """A key for one draw. With no `rng` it comes from the operating system, so that forked workers differ."""
+    if isinstance(rng, KeyStream):
+        return rng.next_key()
     if rng is None:
         return np.uint64(secrets.randbits(64))
     try:
@@ -214,6 +269,16 @@ def seed_key(rng: Any) -> Key:
     return rng.integers(2**64, dtype=np.uint64)
 
 
-def generator(rng: Any) -> np.random.Generator:
-    """For a call that draws several times, and must not restart from the same seed each time."""
+def generator(rng: Any) -> Any:
+    """For a call that draws several times, and must not restart from the same seed each time.
+
+    It is a NumPy generator, unless the seed is on a GPU.
+    """
+    if isinstance(rng, KeyStream) and not isinstance(rng.seed, int):
+        return rng
     return np.random.default_rng(seed_key(rng))
+
+
+def host_generator(place: Place, rng: Any) -> np.random.Generator:
+    """As `generator`, of the caller's own `rng`, for a call that also draws on the host. It may wait for the GPU."""
+    return np.random.default_rng(place.host(seed_key(place.seeded(rng))).item())

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from wfverify.backends import rows
-from wfverify.backends.place import Place, locate
+from wfverify.backends.place import Place
 from wfverify.hints import Numbers, SameKind
 from wfverify.processes.observation import Observation
 from wfverify.processes.protocol import Process
@@ -30,7 +30,7 @@ class JumpObservation(Observation):
         pulls, loss = place.xp.zeros(logits.shape), place.xp.empty(tokens.shape)
         cells = [rows.spread(place, array, logits.shape) for array in (self.state, *after)]
         args = (*before, tokens, *cells, posterior, pulls, loss)
-        rows.run(place, kernel, loss.size, self.letters, args, np.float64, cost=self.letters)
+        place.run_rows(kernel, loss.size, self.letters, args, np.float64, cost=self.letters)
         return loss, slope_of(pulls, posterior)
 
 
@@ -86,8 +86,8 @@ class JumpProcess(Process):
 
     def _reverse(self, logits: Array, state: Array, tau: Array, as_rates: bool) -> Array:
         seen: Any = self._observe_now(state, tau, None, None, logits)
-        with locate(state, tau, logits) as place:
-            score, forward = seen._reverse_jumps(place.take(seen.posterior(logits, None)))
+        with seen._beside(logits) as place:
+            score, forward = seen._reverse_jumps(seen._posterior(place, seen._read_logits(place, logits), None)[0])
             return place.give(score * forward if as_rates else score)
 
 

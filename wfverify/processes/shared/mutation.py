@@ -140,7 +140,7 @@ class MutationObservation(JumpObservation):
             slopes = forward * transitions.push(weights)
             # A predicted rate is at least the true letter's posterior times the true one, and equals that under
             # masking, where alone it can underflow.
-            rows.run(place, listed_jumps, loss.size, true.shape[-1], (true, logs, slopes, loss, own_pull), np.float64)
+            place.run_rows(listed_jumps, loss.size, true.shape[-1], (true, logs, slopes, loss, own_pull), np.float64)
             pulls += weights * transitions.pull(forward * slopes)[..., : self.letters]
         return loss, slope_of(pulls + one_hot(place, tokens, self.letters, own_pull), posterior)
 

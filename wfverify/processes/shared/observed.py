@@ -1,16 +1,41 @@
 """What `observe` returns: an `Observation`, with gradients, in code that may be traced."""
 
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable
+from typing import Any, Protocol
+
+import numpy as np
 
 from wfverify.backends.libraries import library_of, tracer_of
-from wfverify.backends.libraries.plain import Layout
+from wfverify.backends.libraries.plain import ResultType
 from wfverify.backends.place import card_of
 from wfverify.hints import Numbers, Rng, SameKind
+from wfverify.processes.observation import Observation
 from wfverify.processes.shared import deferred
 from wfverify.processes.shared.algebra import Array
 
-if TYPE_CHECKING:
-    from wfverify.processes.protocol import Process
+
+class Observable(Protocol):
+    """The part of a `Process` that is used here."""
+
+    letters: int
+    state_axes: tuple[int, ...]
+    continuous: bool
+    learned: Array
+
+    def _observe_now(self, state: Array, tau: Array, dtype: Any, mask: Array, logits: Array = None) -> Observation: ...
+
+    def _blank_state(self) -> np.ndarray: ...
+
+    def _evidence_gradient(self, evidence: Array, state: Array, tau: Array) -> Array: ...
+
+    def _loss_gradient(self, loss: Array, seen: "Observed", logits: Array, tokens: Array) -> Array: ...
+
+
+def _observe_and_call(
+    process: Observable, call: Callable[..., Any], state: Array, tau: Array, dtype: Any, mask: Array, **arguments: Any
+) -> Any:
+    """What traced code runs, since it cannot keep an `Observation` between two operators."""
+    return call(process._observe_now(state, tau, dtype, mask, arguments.get("logits")), **arguments)
 
 
 class Observed:
@@ -34,7 +59,7 @@ class Observed:
     array([0, 2])
     """
 
-    def __init__(self, process: "Process", state: Array, tau: Array, dtype: Any, mask: Array | None) -> None:
+    def __init__(self, process: Observable, state: Array, tau: Array, dtype: Any, mask: Array | None) -> None:
         self.process, self.state, self.tau, self.mask, self._dtype = process, state, tau, mask, dtype
         self._now = None
         if tracer_of(state, tau, mask, process.learned) is None:
@@ -43,7 +68,7 @@ class Observed:
     @property
     def evidence(self) -> SameKind:
         """`log p(state | letter)` up to a constant, of shape (..., C). It is -inf for a letter that is ruled out."""
-        [evidence] = self._ask("evidence", {}, "letters")
+        [evidence] = self._call(Observation.evidence, self._evidence_type(), {})
         if not self._varies():
             return evidence
         library = library_of(self.process.learned, self.state)
@@ -66,7 +91,7 @@ class Observed:
         -------
         array of shape (..., C)
         """
-        [features] = self._ask("features", {"shown": mask}, "letters")
+        [features] = self._call(Observation.features, self._evidence_type(), {"shown": mask})
         if not self._varies():
             return features
         evidence = self.evidence
@@ -90,7 +115,7 @@ class Observed:
         array of shape (...)
             As from `Process.loss_rate`.
         """
-        loss = self._score("loss_rate", logits, tokens)
+        loss = self._score(Observation.loss_rate, logits, tokens)
         return self.process._loss_gradient(loss, self, logits, tokens) if self._varies() else loss
 
     def reconstruction(self, logits: Numbers, tokens: Numbers) -> SameKind:
@@ -105,7 +130,7 @@ class Observed:
         -------
         array of shape (...)
         """
-        return self._score("reconstruction", logits, tokens)
+        return self._score(Observation.reconstruction, logits, tokens)
 
     def posterior(self, logits: Numbers, guidance: Numbers | None = None) -> SameKind:
         """`softmax(logits + evidence)`, with no gradient.
@@ -120,7 +145,8 @@ class Observed:
         -------
         float64 array of shape (..., C)
         """
-        return self._ask("posterior", {"logits": logits, "guidance": guidance}, "posterior")[0]
+        arrays, letters = {"logits": logits, "guidance": guidance}, self.process.letters
+        return self._call(Observation.posterior, [((letters,), "float64")], arrays)[0]
 
     def reverse_step(
         self, logits: Numbers, earlier: Numbers, *, rng: Rng = None, guidance: Numbers | None = None
@@ -138,18 +164,23 @@ class Observed:
         array of the state's shape
         """
         arrays = {"logits": logits, "earlier": earlier, "guidance": guidance, "rng": rng}
-        return self._ask("reverse_step", arrays, "state")[0]
+        dtype = deferred.float_name(None, self.state) if self.process.continuous else "int64"
+        return self._call(Observation.reverse_step, [(self.process.state_axes, dtype)], arrays)[0]
 
     def _varies(self) -> bool:
         """Whether the evidence needs a gradient."""
         learned = self.process.learned
         return library_of(self.state).needs_gradient(self.state) or library_of(learned).needs_gradient(learned)
 
-    def _score(self, term: str, logits: Array, tokens: Array) -> Array:
-        arrays = {"logits": logits, "tokens": tokens}
-        if not (self._varies() or library_of(logits).needs_gradient(logits)):
-            return self._ask("score", arrays, "loss", term=term, sloped=False)[0]
-        loss, slope = self._ask("score", arrays, "loss", "slope", term=term, sloped=True)
+    def _score(self, term: Callable[..., Any], logits: Array, tokens: Array) -> Array:
+        """A loss of the `Observation`, with its slope attached as the gradient in the logits and the evidence."""
+        sloped = self._varies() or library_of(logits).needs_gradient(logits)
+        dtype = "float32" if str(getattr(logits, "dtype", "")).endswith(("float32", "float16")) else "float64"
+        types = [((), dtype), ((self.process.letters,), dtype)] if sloped else [((), dtype)]
+        results = self._call(term, types, {"logits": logits, "tokens": tokens}, sloped=sloped)
+        if not sloped:
+            return results[0]
+        loss, slope = results
         if self._varies():
             evidence = self.evidence
             library = library_of(evidence)
@@ -157,30 +188,27 @@ class Observed:
             logits = evidence + library.asarray(logits)
         return library_of(logits).with_slope(loss, logits, slope)
 
-    def _ask(self, name: str, arrays: dict[str, Any], *results: str, **options: Any) -> Any:
-        """Call a method of the `Observation`, now or when the traced code runs."""
-        process, state, tau, mask = self.process, self.state, self.tau, self.mask
-        library = tracer_of(state, tau, mask, process.learned, *arrays.values())
-        if library is not None:
-            layouts = [self._layout(library, result, arrays) for result in results]
+    def _call(
+        self,
+        call: Callable[..., Any],
+        types: list[ResultType],
+        arrays: dict[str, Any],
+        **options: Any,
+    ) -> Any:
+        """Call a method of the `Observation`, now or when the traced code runs. `types` are those at one position."""
+        process, state, tau, mask, logits = self.process, self.state, self.tau, self.mask, arrays.get("logits")
+        if (library := tracer_of(state, tau, mask, process.learned, *arrays.values())) is not None:
+            positions = deferred.shape_of(state)[: len(deferred.shape_of(state)) - len(process.state_axes)]
+            others = [deferred.shape_of(value) for value in (tau, arrays.get("tokens"), arrays.get("earlier"))]
+            shape = deferred.together(library, positions, deferred.shape_of(logits)[:-1], *others)
+            results = [((*shape, *axes), dtype) for axes, dtype in types]
             arrays = {"state": state, "tau": tau, "mask": mask, **arrays}
-            dtype = deferred.float_name(self._dtype, state)
-            return deferred.call(library, process, "_ask", arrays, *layouts, name=name, dtype=dtype, **options)
-        logits = arrays.get("logits")
+            options = {"call": call, "dtype": deferred.float_name(self._dtype, state), **options}
+            return deferred.defer(library, _observe_and_call, process, process.learned, arrays, results, **options)
         if self._now is None or (not self._now.place.on_card and card_of(logits) is not None):
             self._now = process._observe_now(state, tau, self._dtype, mask, logits)
-        result = getattr(self._now, name)(**arrays, **options)
+        result = call(self._now, **arrays, **options)
         return result if isinstance(result, tuple) else (result,)
 
-    def _layout(self, library: Any, result: str, arrays: dict[str, Any]) -> Layout:
-        process, logits = self.process, arrays.get("logits")
-        state = deferred.shape_of(self.state)
-        others = [deferred.shape_of(value) for value in (self.tau, arrays.get("tokens"), arrays.get("earlier"))]
-        positions = state[: len(state) - len(process.state_axes)]
-        shape = deferred.together(library, positions, deferred.shape_of(logits)[:-1], *others)
-        if result == "state":
-            return process._state_layout(shape, deferred.float_name(None, self.state))
-        if result == "letters":
-            return (*shape, process.letters), deferred.float_name(self._dtype, self.state)
-        narrow = result != "posterior" and str(getattr(logits, "dtype", "")).endswith(("float32", "float16"))
-        return shape if result == "loss" else (*shape, process.letters), "float32" if narrow else "float64"
+    def _evidence_type(self) -> list[ResultType]:
+        return [((self.process.letters,), deferred.float_name(self._dtype, self.state))]

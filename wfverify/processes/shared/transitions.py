@@ -8,7 +8,9 @@ from typing import Any
 import numpy as np
 
 from wfverify.backends import draws
+from wfverify.backends.layout import flatten
 from wfverify.backends.place import Place
+from wfverify.kernels.redraws import redraw_letters
 from wfverify.processes.shared import inputs
 from wfverify.processes.shared.algebra import Array, divide, one_hot, total
 from wfverify.processes.shared.rate_matrix import RateMatrix
@@ -20,17 +22,41 @@ SMALLEST_ENTRY = 1e-280
 """Smaller probabilities count as 0, so that ratios of probabilities stay finite."""
 
 
+class Frequencies:
+    """The law π of a redrawn state, in the forms that kernels read."""
+
+    def __init__(self, arrivals: np.ndarray) -> None:
+        sums = np.cumsum(arrivals)
+        self.pi, self.cdf = arrivals / arrivals.sum(), sums / sums[-1]
+        self.narrow_pi = self.pi.astype(np.float32)
+        self.first_state = int(np.argmax(arrivals > 0))
+
+
 @dataclass(frozen=True)
 class Redraws:
     """P = keep·I + moved·1πᵀ, never formed: a state is kept, or drawn afresh from π."""
 
     place: Place
-    keep: Array
-    moved: Array
-    arrivals: Array
-    pi: Array
-    below: Array
-    """The cumulative sums of π, ending in exactly 1."""
+    speed: float
+    """The rate of redraws."""
+    tau: Array
+    tables: "Frequencies"
+
+    @cached_property
+    def keep(self) -> Array:
+        return self.place.xp.asarray(self.place.xp.exp(-self.speed * self.place.take(self.tau)))
+
+    @cached_property
+    def moved(self) -> Array:
+        return self.place.xp.asarray(-self.place.xp.expm1(-self.speed * self.place.take(self.tau)))
+
+    @cached_property
+    def pi(self) -> Array:
+        return self.place.resident(self.tables.pi)
+
+    def timing(self, shape: tuple[int, ...]) -> tuple[float, Array, int]:
+        """The arguments with which `kernels.times.decay` finds `keep` and `moved` for positions of this shape."""
+        return self.speed, *flatten(self.place, self.tau, shape)
 
     def rows(self, start: Array) -> Array:
         return one_hot(self.place, start, len(self.pi), self.keep) + self.moved[..., None] * self.pi
@@ -50,8 +76,10 @@ class Redraws:
         return self.keep[..., None] * values + (self.moved * total(values * self.pi))[..., None]
 
     def draw(self, rng: np.random.Generator, start: Array) -> Array:
-        uniform = draws.uniform(self.place, inputs.seed_key(rng), start.shape)
-        return self.place.xp.where(uniform < self.moved, self._afresh(uniform, self.moved), start)
+        place, out = self.place, self.place.xp.empty(start.shape, np.int64)
+        law = (*self.timing(start.shape), place.resident(self.tables.cdf), self.tables.first_state)
+        place.run(redraw_letters, out.size, (inputs.seed_key(rng), *law, start.ravel(), out.ravel()), 4)
+        return out
 
     def bridge(self, since: "Redraws", rng: np.random.Generator, start: Array, end: Array) -> Array:
         """The state between this leg and the next. It is the start, the end or a fresh draw, by which legs redrew."""
@@ -60,11 +88,9 @@ class Redraws:
         not_start = fresh + self.moved * since.keep * arrival
         every = not_start + self.keep * (since.keep * (start == end) + since.moved * arrival)
         uniform = draws.uniform(self.place, inputs.seed_key(rng), every.shape) * every
-        return xp.where(uniform < fresh, self._afresh(uniform, fresh), xp.where(uniform < not_start, end, start))
-
-    def _afresh(self, uniform: Array, limit: Array) -> Array:
-        """Given that it is under the limit, a uniform is uniform again, and can choose the new state."""
-        return self.place.xp.searchsorted(self.below, self.place.xp.asarray(divide(uniform, limit)), side="right")
+        # Given that it is under `fresh`, the ratio is uniform again, and can choose the new state.
+        new = xp.searchsorted(self.place.resident(self.tables.cdf), xp.asarray(divide(uniform, fresh)), side="right")
+        return xp.where(uniform < fresh, new, xp.where(uniform < not_start, end, start))
 
 
 @dataclass(frozen=True)
@@ -130,16 +156,13 @@ class Exponential:
                 raise ValueError("under no_wait, a GPU takes only the rates uniform, towards and absorbing")
             stack = self._stack(place, tau.reshape(-1))
             return Matrices(place, stack.reshape(tau.shape + stack.shape[1:]))
-        speed, arrivals, pi, below = self._redrawn
-        decay = -speed * place.take(tau)
-        keep, moved = place.xp.asarray(place.xp.exp(decay)), place.xp.asarray(-place.xp.expm1(decay))
-        return Redraws(place, keep, moved, *map(place.resident, (arrivals, pi, below)))
+        speed, frequencies = self._redrawn
+        return Redraws(place, speed, tau, frequencies)
 
     @cached_property
-    def _redrawn(self) -> tuple[float, np.ndarray, np.ndarray, np.ndarray]:
+    def _redrawn(self) -> tuple[float, Frequencies]:
         arrivals: Any = self.rates.arrivals
-        sums = np.cumsum(arrivals)
-        return math.fsum(arrivals), arrivals, self.rates.stationary, sums / sums[-1]
+        return math.fsum(arrivals), Frequencies(arrivals)
 
     def _jump_powers(self) -> np.ndarray:
         if self._powers is None:

@@ -1,7 +1,6 @@
 """The evidence, density and score of the simplex diffusion."""
 
 import math
-import weakref
 
 import numpy as np
 from scipy import special
@@ -18,16 +17,13 @@ from wfverify.kernels.primitives import Array
 from wfverify.processes.shared import inputs
 from wfverify.processes.simplex.neutral import NeutralModel
 from wfverify.tables.lineage_law import Floats
-from wfverify.tables.panels import Panels, panel_store
+from wfverify.tables.panels import panel_store
 from wfverify.tables.weights import horizon, weights
 
 LEAST_ALPHA = 1e-100
 LEAST_NARROW_ALPHA = 1e-20  # Below this, μ/α can leave the range of float32.
 UNIT_ALPHA = np.ones(1)
 WORKSPACE = 1 << 24  # Numbers, over all lanes of the interior density: 128 MiB.
-
-_captured: dict[tuple[int, int], Panels] = {}
-"""Tables that a CUDA graph may read when it is replayed, kept for as long as their process keeps its α."""
 
 
 def require_density(model: NeutralModel) -> None:
@@ -57,10 +53,6 @@ def evidence(
     read = cpu_panels.read
     if place.on_card:
         from wfverify.backends.gpu_panels import read
-
-        if not place.waits and (key := (id(alpha), id(panels))) not in _captured:
-            _captured[key] = panels
-            weakref.finalize(alpha, _captured.pop, key)
     times, repeat = flatten(place, place.take(tau, np.float64), x.shape[:-1])
     read(place, mode, panels, x.reshape(-1), times, repeat, log_g.reshape(-1), mean.reshape(-1))
     return log_g, mean
