@@ -1,7 +1,10 @@
 """Each claim holds on a small case, and fails under its named fault and under the one that it says it would catch."""
 
+import dataclasses
 import re
+from types import SimpleNamespace
 
+import numpy as np
 import pytest
 
 from wfverify.checks.case import ProcessCase as Name
@@ -13,6 +16,8 @@ from wfverify.checks.limits.embeddings import blosum_embedding, embedding_round_
 from wfverify.checks.limits.lookalikes import argmax_differs, stick_breaking_differs
 from wfverify.checks.limits.reverse import long_reverse_step, reverse_steps
 from wfverify.checks.limits.small_times import evidence_is_needed, stopping_early
+from wfverify.checks.planted import Planted, run_check
+from wfverify.runner.suite import load
 
 PI = [0.5, 0.3, 0.2]
 SHORT = {"tau_min": 0.3, "tau_max": 0.8}
@@ -60,7 +65,7 @@ def test_the_claim_holds_and_its_faults_are_caught(claim):
     size = float(re.search(r"\d[\d.e-]*", outcome.would_catch)[0])
     either_way = "of itself" in outcome.would_catch and "too small by" not in outcome.would_catch
     for fault in filter(None, [named, size, -size if either_way else None]):
-        planted = check(Context(seed=2), **parameters, fault=fault)
+        planted = run_check(check.__name__, Context(seed=2), fault, **parameters)
         assert planted.passed, planted.summary
         assert ") caught: " in planted.summary
 
@@ -69,7 +74,7 @@ def test_the_claim_holds_and_its_faults_are_caught(claim):
 def test_a_fault_of_a_third_of_that_size_goes_unseen_and_fails_its_line(claim):
     check, parameters, _ = CLAIMS[claim]
     size = float(re.search(r"\d[\d.e-]*", check(Context(seed=1), **parameters).would_catch)[0])
-    outcome = check(Context(seed=1), **parameters, fault=size / 3)
+    outcome = run_check(check.__name__, Context(seed=1), size / 3, **parameters)
     assert outcome.status == "fail"
     assert ") missed: " in outcome.summary
 
@@ -86,8 +91,47 @@ def test_too_few_draws_are_inconclusive(check, parameters):
     assert check(Context(), **parameters).status == "inconclusive"
 
 
+class NotANumber(Planted):
+    """Every call that a check tests gives NaN."""
+
+    def __getattr__(self, name):
+        right = getattr(self.right, name)
+        if name in ("loss_rate", "logpdf", "reverse_step"):
+            return lambda *arguments, **named: np.nan * right(*arguments, **named)
+        return right
+
+    def __call__(self, times, letters):
+        return np.nan * times
+
+    def limit_of(self, rate_matrix):
+        return SimpleNamespace(embedding=np.nan * self.right.limit_of(rate_matrix).embedding)
+
+    def negative_elbo(self, *arguments, **named):
+        return dataclasses.replace(self.right.negative_elbo(*arguments, **named), mean=np.nan)
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize("claim", CLAIMS)
+def test_nan_fails_every_check(claim):
+    check, parameters, _ = CLAIMS[claim]
+    try:
+        status = check(Context(seed=1, under_test=NotANumber), **parameters).status
+    except (ValueError, IndexError):  # Here the NaN reaches code that refuses it. The runner fails a check that raises.
+        assert claim in ("sequences", "text", "round-trip", "steps", "long-masking", "argmax")
+    else:
+        assert status == "fail"
+
+
+def test_nan_does_not_count_as_catching_a_planted_fault():
+    assert run_check("one_copy_is_discrete", Context(), np.nan, psi=3.0, pi=PI).status == "fail"
+
+
+def test_every_check_of_the_suite_is_tested_here():
+    assert {line.check for line in load(["limits"]).lines} == {check.__name__ for check, *_ in CLAIMS.values()}
+
+
 def test_a_gross_fault_fails_however_few_the_draws():
-    outcome = elbo_of_sequences(Context(), processes=[Name(kind="discrete")], draws=10_000, fault="doubled loss")
+    outcome = run_check("elbo_of_sequences", Context(), "doubled loss", processes=[Name(kind="discrete")], draws=10_000)
     assert outcome.passed
 
 

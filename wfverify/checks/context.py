@@ -106,6 +106,10 @@ class Inline:
         return reduce(merge, self.map(partial(plan.summarise_task, summarise), plan.task_starts()))
 
 
+def _unchanged(code: T) -> T:
+    return code
+
+
 @dataclass
 class Context:
     name: str = ""
@@ -114,6 +118,8 @@ class Context:
     """Right code may fail this check with at most this probability."""
     device: Device = "cpu"
     work: Inline = field(default_factory=Inline)
+    under_test: Callable[[Any], Any] = _unchanged
+    """A check passes the code that it tests through this, so that the runner can plant a fault in it."""
 
     @cached_property
     def rng(self) -> np.random.Generator:

@@ -29,7 +29,7 @@ class Parameters:
 
     @property
     def copies(self) -> int:
-        return int(self.given["copies"])
+        return int(self.given.get("copies", 1))
 
     @property
     def embedding(self) -> np.ndarray:

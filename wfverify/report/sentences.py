@@ -12,11 +12,21 @@ from wfverify.results import CDF_GAP, Probe, Status
 STUDENT = "Student's t tests"
 _VERBS: dict[Status, str] = {"fail": "fails", "pass": "passes", "inconclusive": "is inconclusive"}
 _MOST_RUNS = 3
+_UNIT_NAMES = {
+    CDF_GAP: "CDF error",
+    "": "error",
+    "nats a letter": "error in nats a letter",
+    "power of ζ": "error in an order of convergence",
+    "distance": "error in a distance",
+    "probability": "error in a probability",
+    "share of equal neighbours": "error in the share of equal neighbours",
+    "in a word's frequency": "error in a word's frequency",
+}
 
 
 def unit_name(unit: str) -> str:
     """A stored unit as people read it. Stored results keep theirs, so that runs of any release compare."""
-    return {CDF_GAP: "CDF error", "": "error"}.get(unit, unit)
+    return _UNIT_NAMES.get(unit, unit)
 
 
 def mismatch(name: str, observed: float, expected: float) -> str:

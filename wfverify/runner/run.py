@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 from wfverify import checks
 from wfverify.backends.gpu import Card
 from wfverify.checks.context import FALSE_ALARM, Chunk, Context, Device, Inline, Plan, Summary, merge
+from wfverify.checks.planted import run_check
 from wfverify.results import Finding, Outcome, Results
 from wfverify.runner import suite
 from wfverify.runner.journal import Journal
@@ -58,7 +59,7 @@ def _attempt(context: Context, line: Line) -> tuple[Outcome | None, str, float]:
     """The check's outcome or else why there is none, and the seconds it took."""
     start, launches, check = time.perf_counter(), Card.launches, checks.load(line.check)
     try:
-        outcome, problem = check(context, **line.arguments), ""
+        outcome, problem = run_check(line.check, context, **line.arguments), ""
         if context.device == "gpu" and Card.launches == launches and not (hasattr(check, "spread") and outcome.draws):
             outcome.summary += " (this check runs on the CPU alone)"
     except Stopped:

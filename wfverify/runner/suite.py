@@ -14,6 +14,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError, create_model
 
 from wfverify import checks
 from wfverify.checks.context import Device
+from wfverify.checks.planted import FAULTS, fault_type
 from wfverify.checks.subject import CLAIMS, checked_methods
 from wfverify.runner.names import matches, nearest
 from wfverify.subjects.arrays import Arrays, installed
@@ -112,6 +113,8 @@ def _parameters(check: str) -> type[BaseModel]:
         for name, parameter in inspect.signature(function).parameters.items()
         if parameter.kind is parameter.KEYWORD_ONLY
     }
+    if check in FAULTS:
+        fields["fault"] = fault_type(check), None
     return create_model(check, __config__=STRICT, **fields)
 
 

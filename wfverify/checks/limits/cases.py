@@ -1,5 +1,6 @@
 """The parameters, sources and predictors that these checks share."""
 
+import math
 from itertools import pairwise
 from typing import Annotated, Any
 
@@ -12,10 +13,12 @@ from wfverify.backends.place import locate
 from wfverify.checks.case import ProcessCase
 from wfverify.checks.parameters import Steps
 
+NATS = "nats a letter"
 
-def _forgets(name: ProcessCase) -> ProcessCase:
-    name.process().check_forgets()
-    return name
+
+def _ergodic(case: ProcessCase) -> ProcessCase:
+    case.process().check_forgets()
+    return case
 
 
 def _rising(sizes: list[int]) -> list[int]:
@@ -24,8 +27,8 @@ def _rising(sizes: list[int]) -> list[int]:
     return sizes
 
 
-Forgetful = Annotated[ProcessCase, AfterValidator(_forgets)]
-Processes = Annotated[list[Forgetful], Field(min_length=1)]
+Ergodic = Annotated[ProcessCase, AfterValidator(_ergodic)]
+Processes = Annotated[list[Ergodic], Field(min_length=1)]
 StepCounts = Annotated[list[Steps], Field(min_length=2), AfterValidator(_rising)]
 Copies = Annotated[list[Annotated[int, Field(ge=1)]], Field(min_length=3), AfterValidator(_rising)]
 
@@ -60,7 +63,7 @@ class ZipfText:
         return tokens, float(-np.log(chances).mean())
 
     def predict(self, features: Any) -> Any:
-        """The exact predictor. The chain is reversible, so messages from both sides pass alike."""
+        """The exact predictor, by the forward–backward algorithm. The chain is reversible, so both passes are alike."""
         with locate(features) as place:
             frequencies, positions = place.take(self.frequencies), range(features.shape[1])
             odds = place.xp.ones(features.shape)
@@ -79,11 +82,16 @@ def imperfect(features: Any) -> Any:
         return 0.5 * features + place.take(np.linspace(-0.6, 0.6, features.shape[-1]))
 
 
-def standard_errors(alarm: float, freedom: float) -> float:
-    """How many standard errors a mean may be off, by Student's t."""
-    return float(-stdtrit(freedom, alarm / 2))
+def t_critical(significance: float, freedom: float) -> float:
+    """The two-sided critical value of Student's t: by how many standard errors a mean may be off."""
+    return float(-stdtrit(freedom, significance / 2))
+
+
+def uneven_letters(letters: int) -> np.ndarray:
+    """Probabilities in proportion to 1, 2, 3, …"""
+    return np.arange(1, letters + 1) / math.comb(letters + 1, 2)
 
 
 def decay_rate(sizes: Any, gaps: Any) -> float:
-    """The power at which the gap falls between the last two sizes."""
+    """The order of convergence: the power at which the gap falls between the last two sizes."""
     return float(np.log(abs(gaps[-2] / gaps[-1])) / np.log(sizes[-1] / sizes[-2]))

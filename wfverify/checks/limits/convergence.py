@@ -3,29 +3,31 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 from scipy.special import softmax
-from scipy.stats import binom
 
 from wfverify import Discrete, Gaussian, Moran, MutationOnly, WrightFisher, rates, reference
-from wfverify.checks import bounds
 from wfverify.checks.context import Context, to_host
+from wfverify.checks.judge import judge
 from wfverify.checks.limits.cases import Copies, decay_rate, imperfect
-from wfverify.checks.limits.faults import Size, judged, loss_off_by, plant
 from wfverify.checks.limits.quadrature import Quadrature
+from wfverify.checks.measurements import Means, Values
 from wfverify.checks.parameters import Draws, Point, Positive, Psi
+from wfverify.checks.planted import (
+    ScaledLoss,
+)
 from wfverify.processes.protocol import Process
-from wfverify.results import RELATIVE_ERROR, Curve, Figure, Outcome, Plot
+from wfverify.results import Curve, Figure, Outcome, Plot
+from wfverify.truth.chain import Forces, count_pmf
 from wfverify.truth.gaussian import GaussianLaw
 from wfverify.truth.mutation import LetterLaw, Redrawing
 from wfverify.truth.nodes import nodes_of
 from wfverify.truth.processes import ProcessLaw
 from wfverify.truth.reproduction import SimplexLaw
 
-Fault = Literal["doubled loss"] | Size
-WAVES = np.array([1.0, 2.0, 3.0])
+FREQUENCIES = np.array([1.0, 2.0, 3.0])
 """Laws are compared by their characteristic functions at these frequencies, which a lattice does not disturb."""
 RATE_TOLERANCE = 0.1
 SAME = 1e-8
@@ -39,17 +41,19 @@ class Snapshot:
     tau: float
     coordinate: Callable[[np.ndarray], np.ndarray]
     speed: float = 1.0
+    """The derivative of its time in the limit's, which converts its loss rate."""
 
-    def waves(self) -> np.ndarray:
+    def characteristic(self) -> np.ndarray:
+        """The exact characteristic function of the coordinate, from each start letter."""
         law = nodes_of(self.process, self.tau)
-        return law.chances @ _waves(self.coordinate(law.states))
+        return law.chances @ _fourier(self.coordinate(law.states))
 
-    def drawn_waves(self, context: Context, draws: int) -> np.ndarray:
+    def empirical_characteristic(self, context: Context, draws: int) -> np.ndarray:
         tokens = context.take(np.arange(self.process.letters).repeat(draws).reshape(-1, draws))
-        return _waves(self.coordinate(to_host(self.process.noise(tokens, self.tau, rng=context.rng)))).mean(axis=1)
+        return _fourier(self.coordinate(to_host(self.process.noise(tokens, self.tau, rng=context.rng)))).mean(axis=1)
 
-    def loss(self, context: Context, fault: Fault | None) -> np.ndarray:
-        return self.speed * Quadrature(context, self.process, imperfect, fault=fault).expected("loss_rate", self.tau)
+    def loss(self, context: Context) -> np.ndarray:
+        return self.speed * Quadrature(context, self.process, imperfect).expected("loss_rate", self.tau)
 
     def true_loss(self, law: ProcessLaw) -> np.ndarray:
         nodes = nodes_of(self.process, self.tau)
@@ -67,7 +71,6 @@ def gaussian_limit(
     law_rate: Positive = 0.5,
     loss_rate: Positive = 0.5,
     draws: Draws = 50_000,
-    fault: Fault | None = None,
 ) -> Outcome:
     """As the population grows, the law and the loss of MutationOnly tend to the Gaussian's, at the stated rates."""
     modes = rates.slow_modes(rate_matrix)
@@ -82,11 +85,9 @@ def gaussian_limit(
     ]
     limit, law = Snapshot(Gaussian(modes.embedding), tau, lambda x: x[..., 0]), GaussianLaw(modes.embedding)
     spectrum = f"the next mode decays {modes.next_rate / modes.rate:.3g} times as fast as the slowest"
-    title = (
-        f"MutationOnly tends to the Gaussian ({spectrum if modes.next_rate < math.inf else 'all modes decay alike'})"
-    )
+    title = f"MutationOnly against the Gaussian ({spectrum if modes.next_rate < math.inf else 'all modes decay alike'})"
     declared = {"law": law_rate, "loss": loss_rate}
-    return _approach(context, title, snapshots, limit, law, copies, declared, {}, draws, fault)
+    return _approach(context, title, snapshots, limit, law, copies, declared, {}, draws)
 
 
 def simplex_limit(
@@ -97,23 +98,20 @@ def simplex_limit(
     copies: Copies,
     tau: Positive = 0.5,
     draws: Draws = 50_000,
-    fault: Fault | None = None,
 ) -> Outcome:
     """As the population ζ grows, Moran and the generation-by-generation chain tend to the simplex, as 1/ζ."""
     snapshots = [
         Snapshot(Moran(psi, pi, size), tau, lambda counts: counts[..., 0] / counts.sum(axis=-1)) for size in copies
     ]
     limit = Snapshot(WrightFisher(psi, pi), tau, lambda x: x[..., 0])
-    truth = limit.waves()
+    truth = limit.characteristic()
     chain = {"law by generations": [np.abs(_generations(psi, pi, size, tau) - truth).max() for size in copies]}
     declared = {"law": 1.0, "loss": 1.0, "law by generations": 1.0}
     law = SimplexLaw(psi, np.array(pi))
-    return _approach(
-        context, "Moran tends to the simplex", snapshots, limit, law, copies, declared, chain, draws, fault
-    )
+    return _approach(context, "Moran against the simplex", snapshots, limit, law, copies, declared, chain, draws)
 
 
-def one_copy_is_discrete(context: Context, *, psi: Psi, pi: Point, fault: Fault | None = None) -> Outcome:
+def one_copy_is_discrete(context: Context, *, psi: Psi, pi: Point) -> Outcome:
     """With a population of one, MutationOnly and Moran are Discrete."""
     rate_matrix, letters = psi / 2 * rates.towards(pi), len(pi)
     tau = np.geomspace(1e-3, 20 / psi, 12)[:, None]
@@ -125,7 +123,7 @@ def one_copy_is_discrete(context: Context, *, psi: Psi, pi: Point, fault: Fault 
         leaving = to_host(process.reverse_rates(guess, given, tau))
         return [
             softmax(to_host(process.log_evidence(given, tau)), axis=-1),
-            to_host(plant(process, fault).loss_rate(guess, tokens, given, tau)),
+            to_host(context.under_test(process).loss_rate(guess, tokens, given, tau)),
             leaving.sum(axis=-2) if state.ndim > 1 else leaving,
             process.prior_kl(tokens, 1 / psi),
         ]
@@ -141,21 +139,16 @@ def one_copy_is_discrete(context: Context, *, psi: Psi, pi: Point, fault: Fault 
         twin.prior_kl(tokens, 1 / psi).astype(float),
     ]
     cases = [(discrete, states), (MutationOnly(rate_matrix, 1), counts), (Moran(psi, pi, 1), counts)]
-    error = max(
-        float(np.max(np.abs(found - truth) / np.maximum(np.abs(truth), 1)))
-        for case in cases
-        for found, truth in zip(describe(*case), truths, strict=True)
-    )
-    outcome = Outcome(
-        passed=error <= SAME,
-        summary=f"evidence, loss, reverse rates and prior KL are right to {error:.1e}, for every state and letter",
-        error=error,
-        tolerance=SAME,
-        smallest_fault=SAME + error,
-        unit=RELATIVE_ERROR,
-        would_catch=loss_off_by((SAME + error) / min(truths[1].max(), 1)),
-    )
-    return judged(outcome, fault)
+    quantities = "the posterior", "the loss rate", "a reverse rate", "the prior KL"
+    values = [
+        Values(found, truth, name=f"{quantity} of {process}", tolerance=SAME)
+        for process, state in cases
+        for quantity, found, truth in zip(quantities, describe(process, state), truths, strict=True)
+    ]
+    note = "evidence, loss, reverse rates and prior KL were tested at every state and letter"
+    outcome = judge(*values, significance=context.false_alarm, note=note, deterministic=False)
+    outcome.would_catch = ScaledLoss.described(outcome.smallest_fault, min(truths[1].max(), 1))
+    return outcome
 
 
 def _approach(
@@ -168,23 +161,18 @@ def _approach(
     declared: dict[str, float],
     other_gaps: dict[str, list[float]],
     draws: int,
-    fault: Fault | None,
 ) -> Outcome:
-    waves, limit_waves, limit_loss = [snapshot.waves() for snapshot in snapshots], limit.waves(), limit.true_loss(law)
-    ratios = np.array([snapshot.loss(context, fault) for snapshot in snapshots]) / limit_loss
+    """Tests the orders at which the gaps from the limit fall, between the two largest populations."""
+    exact = np.array([snapshot.characteristic() for snapshot in snapshots])
+    ratios = np.array([snapshot.loss(context) for snapshot in snapshots]) / limit.true_loss(law)
     gaps = {
-        "law": [np.abs(each - limit_waves).max() for each in waves],
+        "law": [*np.abs(exact - limit.characteristic()).max(axis=(1, 2))],
         "loss": [*np.abs(ratios - 1).max(axis=1)],
         **other_gaps,
     }
     found = {name: decay_rate(copies, values) for name, values in gaps.items()}
-    error = max(abs(found[name] - declared[name]) for name in gaps)
-
     # The gaps are those of exact laws; this ties the samplers to the same laws.
-    stray = np.abs(
-        [snapshot.drawn_waves(context, draws) - each for snapshot, each in zip(snapshots, waves, strict=True)]
-    )
-    follows = stray.max() <= bounds.hoeffding(draws, 2, context.false_alarm / stray.size)
+    drawn = [snapshot.empirical_characteristic(context, draws) for snapshot in snapshots]
 
     # The largest share, of either sign, by which the loss could be off and its gaps still fall at the declared rate.
     shares = np.geomspace(1e-9, 100, 10_000)
@@ -213,33 +201,28 @@ def _approach(
         for name, values in gaps.items()
     ]
     caption = "Gaps from the limit, for the worst start letter and a fixed imperfect predictor, by exact sums."
-    outcome = Outcome(
-        passed=bool(error <= RATE_TOLERANCE and follows),
-        summary="gaps fall at the rates "
-        + ", ".join(f"{found[name]:.2f} ({name}; expected {declared[name]:g})" for name in gaps)
-        + ("" if follows else f"; but draws are {stray.max():.3f} from their own law"),
-        error=error,
-        tolerance=RATE_TOLERANCE,
-        deterministic=True,
-        smallest_fault=RATE_TOLERANCE + error,
-        unit="power of ζ",
-        would_catch=loss_off_by(1.01 * unseen if unseen < shares[-1] else math.inf),
+    names = [f"the order of convergence of the {name}" for name in gaps]
+    orders = [found[name] for name in gaps], [declared[name] for name in gaps]
+    return judge(
+        Values(*orders, name=names, tolerance=RATE_TOLERANCE, scale=1, unit="power of ζ"),
+        # The smaller populations set no order, but a NaN there must fail too.
+        Values([*gaps.values()], 0, math.inf, name=[f"a gap in the {name}" for name in gaps], unit=""),
+        Means(drawn, draws, exact, bound=2, name=[f"the characteristic function at ζ = {size}" for size in copies]),
+        significance=context.false_alarm,
+        note="gaps fall at the orders " + ", ".join(f"{order:.2f} ({name})" for name, order in found.items()),
+        would_catch=ScaledLoss.described(1.01 * unseen if unseen < shares[-1] else math.inf),
         draws=draws * len(snapshots) * limit.process.letters,
         figures=[Figure(title=title, caption=caption, panels=[*panels])],
     )
-    return judged(outcome, fault)
 
 
-def _waves(values: np.ndarray) -> np.ndarray:
-    phases = values[..., None] * WAVES
+def _fourier(values: np.ndarray) -> np.ndarray:
+    phases = values[..., None] * FREQUENCIES
     return np.concatenate([np.cos(phases), np.sin(phases)], axis=-1)
 
 
 def _generations(psi: float, pi: list[float], copies: int, tau: float) -> np.ndarray:
-    """The first letter's frequency in the Wright–Fisher chain: mutate, resample the whole population, repeat."""
-    counts, mutated = np.arange(copies + 1), min(psi / (2 * copies), 1)
-    generation = binom.pmf(counts, copies, ((1 - mutated) * counts / copies + mutated * pi[0])[:, None])
-    law = np.eye(copies + 1)[[copies] + [0] * (len(pi) - 1)]
-    for _ in range(round(copies * tau)):
-        law = law @ generation
-    return law @ _waves(counts / copies)
+    """The characteristic function of the first letter's frequency in the Wright–Fisher chain, from each letter."""
+    forces = Forces(min(psi / (2 * copies), 1), (pi[0], 1 - pi[0]))
+    first, other = (count_pmf(start, forces, ((max(round(copies * tau), 1), copies),)) for start in (1, 0))
+    return np.array([first] + [other] * (len(pi) - 1)) @ _fourier(np.arange(copies + 1) / copies)

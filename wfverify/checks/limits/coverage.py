@@ -1,20 +1,24 @@
 """The standard error of `negative_elbo`, against the spread of its estimates over many seeds."""
 
-from typing import Annotated, Literal
+from typing import Annotated
 
 import numpy as np
 from pydantic import Field
 from scipy.special import betaincinv, ndtri, stdtr
 
-from wfverify import negative_elbo
+import wfverify
 from wfverify.checks import bounds
 from wfverify.checks.context import Context
+from wfverify.checks.judge import judge
 from wfverify.checks.limits.cases import Processes, markov_sequences, sticky_chain
-from wfverify.checks.limits.faults import Size, at_least, judged, size_of
+from wfverify.checks.measurements import Counts
+from wfverify.checks.planted import (
+    SmallStandardError,
+)
 from wfverify.results import Curve, Figure, Outcome, Plot
 
-MISSES = (0.035, 0.065)
-"""How often a 95% interval may truly miss. Student's t is not exact for skewed losses."""
+MISS, SLACK = 0.05, 0.015
+"""How often a 95% interval should miss, give or take: Student's t is not exact for skewed losses."""
 
 
 def stderr_covers(
@@ -22,45 +26,39 @@ def stderr_covers(
     *,
     processes: Processes,
     seeds: Annotated[int, Field(ge=50)] = 300,
-    fault: Literal["standard error halved"] | Size | None = None,
 ) -> Outcome:
-    """The standard error of the ELBO is honest: its intervals cover the likelihood as often as they claim."""
-    levels, shrunk = np.linspace(0.5, 0.99, 50), 0.5 if fault == "standard error halved" else 1 - size_of(fault)
+    """The ELBO's confidence intervals cover the likelihood as often as they claim."""
+    levels, negative_elbo = np.linspace(0.5, 0.99, 50), context.under_test(wfverify).negative_elbo
     curves, misses, draws = [Curve(label="claimed", x=[0.5, 1], y=[0.5, 1], style="dashed")], [], 0
     for process in (case.process() for case in processes):
         source = sticky_chain(process.letters, stay=0.7)
-        (tokens, truth), needed = markov_sequences(source, (32, 8), context.rng), np.empty(seeds)
+        tokens, truth = markov_sequences(source, (32, 8), context.rng)
+        needed = np.empty(seeds)  # The confidence level at which each interval just covers the truth.
         for seed in range(seeds):
             estimate = negative_elbo(process, source.predict, context.take(tokens), rng=context.rng, passes=49)
-            score = abs(estimate.mean - truth) / (estimate.stderr * shrunk)
-            needed[seed] = 2 * stdtr(estimate.freedom, score) - 1
+            needed[seed] = 2 * stdtr(estimate.freedom, abs(estimate.mean - truth) / estimate.stderr) - 1
             draws += estimate.draws
-        misses.append(int(np.sum(needed > 0.95)))
+        misses.append(np.heaviside(needed - (1 - MISS), 0).sum())  # Unlike a comparison, it keeps a NaN.
         curves.append(Curve(label=str(process), x=[*levels], y=[*np.mean(needed <= levels[:, None], axis=1)]))
-    alarm = context.false_alarm / len(misses)
-    first_refused = np.argmax(bounds.binomial_p_value(np.arange(seeds), seeds, 0, MISSES[1]) <= alarm)
-    # The share of misses that is refused 99 times in 100, and how small a standard error must be to miss so often.
-    refused = betaincinv(first_refused, seeds - first_refused + 1, 0.99)
-    too_small = 1 - ndtri(refused / 2) / ndtri(MISSES[0] / 2)
-    covers = bool(bounds.binomial_p_value(misses, seeds, *MISSES).min() > alarm)
+
+    # The share of misses that is rejected 99 times in 100, and how small a standard error must be to miss so often.
+    p_values = bounds.binomial_p_value(np.arange(seeds), seeds, 0, MISS + SLACK)
+    critical = np.argmax(p_values <= context.false_alarm / len(misses))
+    rejected = betaincinv(critical, seeds - critical + 1, 0.99)
+    too_small = 1 - ndtri(rejected / 2) / ndtri((MISS - SLACK) / 2)
     figure = Figure(
-        title="The standard error is honest",
+        title="Coverage of the ELBO's confidence intervals",
         caption=f"{seeds} estimates for each process, from only {draws // seeds // len(misses):,} noisy letters each.",
         panels=[Plot(x_label="confidence level", y_label="share of intervals that cover", curves=curves)],
     )
-    outcome = Outcome(
-        passed=covers,
-        inconclusive=covers and bool(too_small > 0.5),
-        summary=f"of {seeds} intervals at 95%, these shares cover: "
-        + ", ".join(f"{1 - n / seeds:.1%}" for n in misses),
-        error=max(misses) / seeds,
-        tolerance=MISSES[1],
-        noise=float(first_refused / seeds - MISSES[1]),
-        smallest_fault=float(refused),
-        unit="share of intervals that miss",
-        would_catch=f"a standard error too small by {at_least(too_small)} of itself",
-        tests=["binomial test of each process's count of misses"],
+    names = [f"the 95% intervals of {curve.label} missed the likelihood" for curve in curves[1:]]
+    detectable = rejected - MISS if too_small <= 0.5 else np.inf
+    return judge(
+        Counts(misses, seeds, MISS, name=names, tolerance=SLACK, detectable=detectable),
+        significance=context.false_alarm,
+        note=f"of {seeds} intervals at 95%, these shares cover: " + ", ".join(f"{1 - n / seeds:.1%}" for n in misses),
+        would_catch=SmallStandardError.described(too_small),
+        level_proven=False,
         draws=draws,
         figures=[figure],
     )
-    return judged(outcome, fault)

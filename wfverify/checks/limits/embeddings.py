@@ -1,6 +1,6 @@
 """Claim 3: a rate matrix implies an embedding, and any embedding comes from some rate matrix."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any
 
 import numpy as np
 from pydantic import Field
@@ -9,18 +9,21 @@ from scipy.spatial.distance import pdist
 
 from wfverify import Gaussian, MutationOnly, rates
 from wfverify.checks.context import Context
-from wfverify.checks.limits.faults import Size, at_least, judged, size_of
+from wfverify.checks.judge import judge
+from wfverify.checks.measurements import Values
 from wfverify.checks.parameters import Positive
+from wfverify.checks.planted import (
+    ScaledEmbedding,
+)
 from wfverify.results import Curve, Figure, Outcome, Plot
 
-Fault = Literal["eigenvectors not divided by √π"] | Size
-TOLERANCE = 1e-9
+_EXACT: dict[str, Any] = {"tolerance": 1e-9, "scale": 1, "unit": "distance"}
 
 
-def blosum_embedding(context: Context, *, tau: Positive = 0.5, fault: Fault | None = None) -> Outcome:
+def blosum_embedding(context: Context, *, tau: Positive = 0.5) -> Outcome:
     """BLOSUM62 implies an embedding of the amino acids on a line, which the counts approach very slowly."""
     rate_matrix = rates.blosum62()
-    found = _implied(rate_matrix, fault)
+    found = context.under_test(Gaussian).limit_of(rate_matrix).embedding
 
     # By another route: the right eigenvectors of the matrix as it stands, with no use of reversibility.
     values, left, right = eig(rate_matrix, left=True)
@@ -28,7 +31,6 @@ def blosum_embedding(context: Context, *, tau: Positive = 0.5, fault: Fault | No
     decays, pi = -values.real[order], left[:, order[0]].real / left[:, order[0]].real.sum()
     truth = right.real[:, order] / np.sqrt(pi @ right.real[:, order] ** 2)
     slowest = truth[:, 1:2] * np.sign(found[:, 0] @ truth[:, 1])
-    error = float(np.abs(found - slowest).max())
 
     # Many copies hold ζ/2 · exp(-2γτ) nats about the letter in each mode. The Gaussian keeps the slowest alone.
     sizes = 10 ** np.arange(1, 10)
@@ -39,7 +41,7 @@ def blosum_embedding(context: Context, *, tau: Positive = 0.5, fault: Fault | No
     ]
     excess = np.array(held) * 2 * np.expm1(2 * tau) - 1
     predicted = np.exp(-2 * np.outer(times, decays[2:] - decays[1])).sum(axis=1)
-    follows = bool(np.abs(excess / predicted - 1)[sizes >= 10**6].max() < 0.01)
+    ratios = (excess / predicted)[sizes >= 10**6]
 
     rank = found[:, 0].argsort().argsort() + 1
     points = Curve(label="amino acids", x=[*found[:, 0]], y=[*rank], style="points", point_labels=[*rates.AMINO_ACIDS])
@@ -63,22 +65,18 @@ def blosum_embedding(context: Context, *, tau: Positive = 0.5, fault: Fault | No
             ),
         ],
     )
-    outcome = Outcome(
-        passed=error <= TOLERANCE and follows,
-        summary=(
-            f"the embedding is the slowest eigenvector to {error:.1e}; γ₂ = {decays[2] / decays[1]:.3f} γ, "
-            f"so the counts hold {1 + excess[5]:.2f} times the limit's KL at ζ = 1e6 "
-            f"and {1 + excess[8]:.2f} times at 1e9" + ("" if follows else ", which is not what the spectrum predicts")
+    outcome = judge(
+        Values(found, slowest, name=[f"the embedding of {acid}" for acid in rates.AMINO_ACIDS], **_EXACT),
+        Values(ratios, 1, name="the excess KL over what the spectrum predicts", tolerance=0.01, unit=""),
+        significance=context.false_alarm,
+        note=(
+            f"γ₂ = {decays[2] / decays[1]:.3f} γ, and the counts hold {1 + excess[5]:.2f} times the limit's KL "
+            f"at ζ = 1e6 and {1 + excess[8]:.2f} times at 1e9"
         ),
-        error=error,
-        tolerance=TOLERANCE,
-        deterministic=True,
-        smallest_fault=TOLERANCE + error,
-        unit="distance",
-        would_catch=_scaled_by((TOLERANCE + error) / np.abs(slowest).max()),
         figures=[figure],
     )
-    return judged(outcome, fault)
+    outcome.would_catch = ScaledEmbedding.described(outcome.smallest_fault, np.abs(slowest).max())
+    return outcome
 
 
 def embedding_round_trip(
@@ -86,20 +84,20 @@ def embedding_round_trip(
     *,
     letters: Annotated[int, Field(ge=3, le=1024)],
     dimensions: Annotated[int, Field(ge=1)],
-    fault: Fault | None = None,
 ) -> Outcome:
     """An embedding comes back from its rate matrix up to an affine map, and up to a rotation if it is white."""
     if dimensions >= letters:
         raise ValueError(f"dimensions must be fewer than the {letters} letters; got {dimensions}")
     given = 2 + context.rng.normal(size=(letters, dimensions)) * np.linspace(0.5, 3, dimensions)
     pi = context.rng.dirichlet(np.full(letters, 5.0))
-    white = _implied(rates.from_embedding(given, pi), fault)
+    limit_of = context.under_test(Gaussian).limit_of
+    white = limit_of(rates.from_embedding(given, pi)).embedding
     design = np.c_[white, np.ones(letters)]
     fitted = design @ np.linalg.lstsq(design, given)[0]
+    # Whitened by a Cholesky factor, the embedding should come back with its distances unchanged.
     centred = given - pi @ given
     truth = np.linalg.solve(np.linalg.cholesky(centred.T * pi @ centred), centred.T).T
-    again = _implied(rates.from_embedding(truth, pi), fault)
-    error = float(max(np.abs(fitted - given).max(), np.abs(pdist(again) - pdist(truth)).max()))
+    again = limit_of(rates.from_embedding(truth, pi)).embedding
     shown = slice(None, None, max(letters**2 // 400, 1))
     before, after, twice = (pdist(points)[shown] for points in (given, white, again))
     figure = Figure(
@@ -115,25 +113,13 @@ def embedding_round_trip(
             for title, x, y in (("any embedding", before, after), ("a white embedding", after, twice))
         ],
     )
-    outcome = Outcome(
-        passed=error <= TOLERANCE and white.shape == given.shape,
-        summary=f"{letters} letters in {dimensions} dimensions come back in {white.shape[1]}, within {error:.1e}",
-        error=error,
-        tolerance=TOLERANCE,
-        smallest_fault=TOLERANCE + error,
-        unit="distance",
-        would_catch=_scaled_by((TOLERANCE + error) / pdist(truth).max()),
+    outcome = judge(
+        Values(fitted, given, name="the embedding of letter {}, after the best affine map,".format, **_EXACT),
+        Values(pdist(again), pdist(truth), name="a distance between two letters of a white embedding", **_EXACT),
+        Values(white.shape[1], dimensions, name="the number of dimensions", unit="", precedence=1),
+        significance=context.false_alarm,
+        deterministic=False,
         figures=[figure],
     )
-    return judged(outcome, fault)
-
-
-def _implied(rate_matrix: np.ndarray, fault: Fault | None) -> np.ndarray:
-    embedding = Gaussian.limit_of(rate_matrix).embedding
-    if isinstance(fault, str):
-        return embedding * np.sqrt(rates.slow_modes(rate_matrix).stationary)[:, None]
-    return embedding * (1 + size_of(fault))
-
-
-def _scaled_by(share: float) -> str:
-    return f"an embedding too large or small by {at_least(share)} of itself"
+    outcome.would_catch = ScaledEmbedding.described(outcome.smallest_fault, pdist(truth).max())
+    return outcome

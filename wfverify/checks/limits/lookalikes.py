@@ -1,18 +1,22 @@
 """Claim 6: two processes that resemble members of the family, and are not."""
 
 from itertools import pairwise
-from typing import Annotated, Literal
+from typing import Annotated
 
 import numpy as np
 from pydantic import Field
 from scipy.special import ndtr
 
 from wfverify import Discrete, Gaussian, WrightFisher, rates
-from wfverify.checks import bounds
 from wfverify.checks.context import Context, to_host
-from wfverify.checks.limits.cases import decay_rate, standard_errors
-from wfverify.checks.limits.faults import Size, at_least, judged, size_of
+from wfverify.checks.judge import judge
+from wfverify.checks.limits.cases import decay_rate, t_critical
+from wfverify.checks.measurements import Counts, Estimates, Values
 from wfverify.checks.parameters import Draws, Point, Positive, Psi
+from wfverify.checks.planted import (
+    ScaledTime,
+    WrongTimeChange,
+)
 from wfverify.processes.protocol import Process
 from wfverify.results import Curve, Figure, Heatmap, Outcome, Plot
 from wfverify.truth.sticks import stick_density
@@ -26,17 +30,10 @@ def argmax_differs(
     *,
     letters: Annotated[int, Field(ge=2, le=64)] = 4,
     draws: Annotated[Draws, Field(ge=100, le=10**6)] = 8000,
-    fault: Literal["no change of time"] | Size | None = None,
 ) -> Outcome:
     """The argmax of a Gaussian diffusion has the marginals of uniform discrete diffusion, but not its paths."""
     times = np.linspace(0.05, 1.0, INTERVALS + 1)
-    nodes, weights = np.polynomial.hermite_e.hermegauss(80)
-    lead = 1 / np.sqrt(np.expm1(2 * times))
-    right = ndtr(nodes + lead[:, None]) ** (letters - 1) @ weights / weights.sum()
-    kept = (letters * right - 1) / (letters - 1)
-    matched = -np.log(kept * (1 - size_of(fault) / (right[0] - 1 / letters)))
-    if fault == "no change of time":
-        matched = times
+    right, matched = _argmax_stays(times, letters), context.under_test(_time_change)(times, letters)
     paths = {
         "argmax of the Gaussian": _paths(context, Gaussian(np.eye(letters)), times, draws),
         "Discrete": _paths(context, Discrete(rates.uniform(letters)), matched, draws),
@@ -45,7 +42,6 @@ def argmax_differs(
     shown = slice(None, None, INTERVALS // 16)
     law = np.c_[right, np.tile((1 - right[:, None]) / (letters - 1), letters - 1)][shown]
     counts = np.array([(path[shown, :, None] == np.arange(letters)).sum(axis=1) for path in paths.values()])
-    same_marginals = bounds.binomial_p_value(counts, draws, law, law).min() * counts.size > context.false_alarm / 2
 
     grids = [INTERVALS // stride for stride in (64, 16, 4, 1)]
     jumps = [
@@ -56,11 +52,10 @@ def argmax_differs(
     growth = -decay_rate(grids, means[0])
     # Over any grid, Discrete changes no more often than it jumps, and its number of jumps is Poisson.
     most = (matched[-1] - matched[0]) * (1 - 1 / letters)
-    width = standard_errors(context.false_alarm / 4, draws - 1) / np.sqrt(draws)
-    finite = means[1][-1] <= most + width * np.sqrt(most)
-    blur = 0.05 + width * np.sum((jumps[0].std(axis=1) / means[0])[-2:]) / np.log(4)
-    holds = bool(same_marginals and finite and abs(growth - 0.5) <= blur and means[0][-1] > 2 * most)
-    caught = bounds.detectable(draws, context.false_alarm / 2 / counts.size)
+    # By the delta method, with the errors of the two finest grids added in full.
+    growth_stderr = np.sum((jumps[0].std(axis=1) / means[0])[-2:]) / np.log(4) / np.sqrt(draws)
+    # Any wider, and a count of changes that does not grow at all would pass.
+    powered = 0.05 + t_critical(context.false_alarm / 4, draws - 1) * growth_stderr < 0.5
 
     marginals = [
         Curve(label=name, x=[*times[shown]], y=[*(each[:, 0] / draws)], style="points")
@@ -68,8 +63,8 @@ def argmax_differs(
     ]
     changes = [Curve(label=name, x=[*grids], y=[*each]) for name, each in zip(paths, means, strict=True)]
     figure = Figure(
-        title="The argmax of a Gaussian is not discrete diffusion",
-        caption="After a change of time the marginals match. But the finer the grid, the more the argmax jumps.",
+        title="The argmax of a Gaussian against discrete diffusion",
+        caption="After a change of time the marginals should match, and the argmax jump more on a finer grid.",
         panels=[
             Plot(
                 x_label="the Gaussian's τ",
@@ -85,25 +80,37 @@ def argmax_differs(
             ),
         ],
     )
-    outcome = Outcome(
-        passed=holds,
-        # So much blur would pass a count of changes that does not grow at all.
-        inconclusive=holds and bool(blur >= 0.5),
-        summary=(
-            f"marginals {'match' if same_marginals else 'differ'}; on {INTERVALS} intervals the argmax changes "
-            f"{means[0][-1]:.1f} times, growing as their number to the power {growth:.2f}, "
-            f"and Discrete {means[1][-1]:.2f} times"
+
+    def event(path: int, time: int, letter: int) -> str:
+        return f"paths of {list(paths)[path]} were at letter {letter} at τ = {times[shown][time]:.3g}"
+
+    outcome = judge(
+        Counts(counts, draws, law, name=event, unit="probability", weight=2, underpowered_at=np.inf if powered else 0),
+        Estimates(means[1][-1], np.sqrt(most / draws), draws - 1, 0, most, name="Discrete's mean number of changes"),
+        Estimates(growth, growth_stderr, draws - 1, 0.5, name="the order of growth of the changes", tolerance=0.05),
+        Values(means[0][-1], 2 * most, np.inf, name="the argmax's mean number of changes", unit=""),
+        significance=context.false_alarm,
+        note=(
+            f"on {INTERVALS} intervals the argmax changes {means[0][-1]:.1f} times, growing as their number to the "
+            f"power {growth:.2f}, and Discrete {means[1][-1]:.2f} times"
         ),
-        error=float(np.abs(counts / draws - law).max()),
-        tolerance=0,
-        noise=float(bounds.hoeffding(draws, 1, context.false_alarm / 2 / counts.size)),
-        smallest_fault=caught,
-        unit="probability",
-        would_catch=f"a letter's probability off by {at_least(caught)}",
         draws=2 * draws,
         figures=[figure],
     )
-    return judged(outcome, fault)
+    outcome.would_catch = WrongTimeChange.described(outcome.smallest_fault)
+    return outcome
+
+
+def _argmax_stays(times: np.ndarray, letters: int) -> np.ndarray:
+    """The probability that the Gaussian's largest coordinate is its start letter's, by Gauss–Hermite quadrature."""
+    nodes, weights = np.polynomial.hermite_e.hermegauss(80)
+    lead = 1 / np.sqrt(np.expm1(2 * times))
+    return ndtr(nodes + lead[:, None]) ** (letters - 1) @ weights / weights.sum()
+
+
+def _time_change(times: np.ndarray, letters: int) -> np.ndarray:
+    """The times at which uniform discrete diffusion shows its start letter as often."""
+    return -np.log((letters * _argmax_stays(times, letters) - 1) / (letters - 1))
 
 
 def _paths(context: Context, process: Process, times: np.ndarray, draws: int) -> np.ndarray:
@@ -122,32 +129,31 @@ def stick_breaking_differs(
     pi: Annotated[Point, Field(min_length=3, max_length=3)],
     x0: Annotated[Point, Field(min_length=3, max_length=3)],
     tau: Annotated[Positive, Field(ge=0.1)],
-    fault: Literal["clock off by 1%"] | Size | None = None,
 ) -> Outcome:
     """Stick-breaking diffusion is the Wright–Fisher diffusion for two letters, and not for three."""
     three, two = WrightFisher(psi, pi), WrightFisher(psi, [pi[0], 1 - pi[0]])
-    alpha, clock = psi * np.array(pi), tau * (1.01 if fault == "clock off by 1%" else 1 + size_of(fault))
+    alpha = psi * np.array(pi)
     nodes, weights = np.polynomial.legendre.leggauss(96)
     v, weights = (nodes + 1) / 2, weights / 2
 
     def first_stick(v: np.ndarray, speed: float = 1) -> np.ndarray:
-        return stick_density(v, x0[0], alpha[0], psi - alpha[0], speed * clock)
+        return stick_density(v, x0[0], alpha[0], psi - alpha[0], speed * tau)
 
     def sticks(x: np.ndarray, speed: float = 1) -> np.ndarray:
         left = 1 - x[..., 0]
-        second = stick_density(x[..., 1] / left, x0[1] / (1 - x0[0]), alpha[1], alpha[2], speed * clock)
+        second = stick_density(x[..., 1] / left, x0[1] / (1 - x0[0]), alpha[1], alpha[2], speed * tau)
         return first_stick(x[..., 0]) * second / left
 
     def density(process: WrightFisher, x: np.ndarray, start: list[float]) -> np.ndarray:
-        return np.exp(to_host(process.logpdf(context.take(x), start, tau)))
+        return np.exp(to_host(context.under_test(process).logpdf(context.take(x), start, tau)))
 
     on_line = density(two, np.c_[v, 1 - v], [x0[0], 1 - x0[0]])
     line_distance = float(weights @ np.abs(on_line - first_stick(v)) / 2)
-    per_clock = float(weights @ np.abs(first_stick(v, 1 + 1e-6) - first_stick(v)) / 2e-6)
+    per_time = float(weights @ np.abs(first_stick(v, 1 + 1e-6) - first_stick(v)) / 2e-6)
     x = np.stack(np.broadcast_arrays(v[:, None], np.outer(1 - v, v), np.outer(1 - v, 1 - v)), axis=-1)
     areas, ours = np.outer(weights * (1 - v), weights), density(three, x, x0)
-    distances = {speed: np.sum(areas * np.abs(ours - sticks(x, speed))) / 2 for speed in 2 ** (np.arange(-4, 13) / 4)}
-    best = min(distances, key=distances.__getitem__)
+    speeds = 2 ** (np.arange(-4, 13) / 4)
+    distances = np.array([np.sum(areas * np.abs(ours - sticks(x, speed))) / 2 for speed in speeds])
 
     centres = (np.arange(48) + 0.5) / 48
     first, second = np.meshgrid(centres, centres)
@@ -176,25 +182,22 @@ def stick_breaking_differs(
             Curve(label="stick-breaking", x=[*v], y=[*first_stick(v)], style="dashed"),
         ],
     )
-    summary = (
-        f"total variation {line_distance:.1e} at C = 2 and {distances[1]:.3f} at C = 3 "
-        f"({distances[best]:.3f} with the second stick at its best speed, {best:.2g})"
+    found = (
+        f"at C = 3 the total variation is {distances[speeds == 1][0]:.3f}, or {distances.min():.3f} with the second "
+        f"stick at its best speed, {speeds[distances.argmin()]:.2g}"
     )
-    outcome = Outcome(
-        passed=bool(line_distance <= SAME and distances[best] >= DIFFERENT and abs(np.sum(areas * ours) - 1) < 1e-3),
-        summary=summary,
-        error=line_distance,
-        tolerance=SAME,
-        deterministic=True,
-        smallest_fault=SAME + line_distance,
-        unit="total variation",
-        would_catch=f"a clock off by {at_least((SAME + line_distance) / per_clock)} of itself, at C = 2",
-        figures=[
-            Figure(
-                title="Stick-breaking is not Wright–Fisher",
-                caption=f"Transition densities from {x0} at τ = {tau:g}, with the same stationary law: {summary}.",
-                panels=[line, *triangles],
-            )
-        ],
+    figure = Figure(
+        title="Stick-breaking against Wright–Fisher",
+        caption=f"Transition densities from {x0} at τ = {tau:g}, with the same stationary law: {found}.",
+        panels=[line, *triangles],
     )
-    return judged(outcome, fault)
+    outcome = judge(
+        Values(line_distance, 0, name="the total variation at C = 2", tolerance=SAME, unit="total variation"),
+        Values(distances, DIFFERENT, np.inf, name="the total variation at C = 3", unit=""),
+        Values(np.sum(areas * ours), 1, name="the integral of the density", tolerance=1e-3, unit=""),
+        significance=context.false_alarm,
+        note=found,
+        figures=[figure],
+    )
+    outcome.would_catch = ScaledTime.described(outcome.smallest_fault, per_time)
+    return outcome

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from wfverify.checks.context import Context, to_host
-from wfverify.checks.limits.faults import ProcessFault, plant
 from wfverify.processes.protocol import Process
 from wfverify.truth.nodes import nodes_of
 
@@ -25,7 +24,6 @@ class Quadrature:
     process: Process
     predictor: Callable[[Any], Any]
     length: int = 1
-    fault: ProcessFault | None = None
 
     @property
     def sequences(self) -> np.ndarray:
@@ -37,11 +35,12 @@ class Quadrature:
         paths = np.indices((len(law.states),) * self.length).reshape(self.length, -1).T
         chances = law.chances[sequences[:, None], paths].prod(axis=-1)
         sequence, path = np.nonzero(chances > NEGLIGIBLE)
-        seen = plant(self.process, self.fault).observe(self.context.take(law.states[paths[path]]), tau)
+        seen = self.context.under_test(self.process).observe(self.context.take(law.states[paths[path]]), tau)
         values = getattr(seen, term)(self.predictor(seen.features()), self.context.take(sequences[sequence]))
         return np.bincount(sequence, chances[sequence, path] * to_host(values).mean(axis=1), len(sequences))
 
     def integral(self, start: float, end: float) -> np.ndarray:
+        """Of the mean loss rate over τ, by composite Gauss–Legendre quadrature in log τ."""
         nodes, weights = np.polynomial.legendre.leggauss(NODES)
         edges = np.linspace(np.log(start), np.log(end), int(np.log(end / start)) + 2)
         total = np.zeros(len(self.sequences))
@@ -52,7 +51,7 @@ class Quadrature:
 
     def negative_elbos(self, tau_mins: list[float], tau_max: float) -> tuple[np.ndarray, np.ndarray]:
         """For each τ_min, in falling order: the whole bound, and its reconstruction term."""
-        prior = plant(self.process, self.fault).prior_kl(self.sequences, tau_max).mean(axis=1)
+        prior = self.context.under_test(self.process).prior_kl(self.sequences, tau_max).mean(axis=1)
         integrals = np.cumsum([self.integral(start, end) for end, start in pairwise([tau_max, *tau_mins])], axis=0)
         reconstruction = np.array([self.expected("reconstruction", tau) for tau in tau_mins])
         return reconstruction + integrals + prior, reconstruction

@@ -1,5 +1,6 @@
 """A trained network's sequences have the source's words, and under guidance those of the chosen class."""
 
+from dataclasses import replace
 from functools import partial
 from itertools import product
 from typing import Annotated
@@ -9,7 +10,8 @@ import torch
 from pydantic import Field
 
 from wfverify.checks.context import Context
-from wfverify.checks.limits.cases import standard_errors
+from wfverify.checks.judge import judge
+from wfverify.checks.measurements import Estimates
 from wfverify.checks.parameters import Positive, Steps
 from wfverify.checks.training.models import DEFAULT_STEPS, TrainingSteps, trained
 from wfverify.results import Curve, Figure, Outcome, Plot
@@ -20,8 +22,8 @@ from wfverify.train.sequences import ALPHABETS, SOURCE
 Count = Annotated[int, Field(ge=32, le=10**6)]
 Length = Annotated[int, Field(ge=32, le=10**4)]
 WORD = 3
-PASS_CHANCES = np.array([0.4, 1.0, 0.9, 0.3])
-"""The two classes: a sequence of the source is in the first if every letter passes a test, each with this chance."""
+PASS_PROBABILITIES = np.array([0.4, 1.0, 0.9, 0.3])
+"""The two classes: a sequence of the source is in the first if each letter passes a test, with this probability."""
 
 
 def generated_words(
@@ -56,16 +58,14 @@ def guided_words(
     model = trained(Settings(steps=steps, seed=context.seed), context.device).model
     options: dict = {"steps": reverse_steps, "rng": context.rng, "classifier": exact_classifier, "scale": scale}
     rows = np.concatenate(list(sample(model, process, (count, length), **options)))
-    truth, unguided = word_law(PASS_CHANCES, length), word_law(np.ones(SOURCE.letters), length)
-    outcome = judge_words(context, rows, truth, unguided, tolerance, f"guided {process} generation")
-    outcome.summary += f"; the class differs from the source by {np.abs(truth - unguided).max():.3f}"
-    return outcome
+    truth, unguided = word_law(PASS_PROBABILITIES, length), word_law(np.ones(SOURCE.letters), length)
+    return judge_words(context, rows, truth, unguided, tolerance, f"guided {process} generation")
 
 
 def exact_classifier(features: torch.Tensor) -> torch.Tensor:
     """log p(first class | evidence): the evidence's likelihood with every letter passing, over that without."""
     like = partial(torch.tensor, dtype=features.dtype, device=features.device)
-    local = torch.stack([features * like(PASS_CHANCES), features]).unbind(dim=2)
+    local = torch.stack([features * like(PASS_PROBABILITIES), features]).unbind(dim=2)
     message, transition, totals = like(SOURCE.initial), like(SOURCE.transition), []
     for each in local:
         message = message * each
@@ -89,7 +89,7 @@ def word_law(chances: np.ndarray, length: int) -> np.ndarray:
 def judge_words(
     context: Context, rows: np.ndarray, truth: np.ndarray, rival: np.ndarray, tolerance: float, what: str
 ) -> Outcome:
-    """Sequences are independent, so their spread gives the errors. `tolerance` is for the network and the steps.
+    """Sequences are independent, so Student's t tests each word. `tolerance` is for the network and the steps.
 
     Rows that could not tell the triples of `truth` from those of `rival` are inconclusive.
     """
@@ -100,10 +100,6 @@ def judge_words(
     found = shares.mean(axis=0)
     # A rare word may happen to be missing, so its error is no less than that of independent words.
     stderr = np.sqrt(np.maximum(shares.var(axis=0, ddof=1) / len(rows), expected * (1 - expected) / words.size))
-    noise = stderr * standard_errors(context.false_alarm / len(found), len(rows) - 1)
-    allowed, caught = tolerance + noise, tolerance + noise + 3 * stderr
-    errors, triples = np.abs(found - expected), slice(-truth.size, None)
-    worst = int(np.argmax(errors / allowed))
     names = ["".join(word) for size in range(1, WORD + 1) for word in product(ALPHABETS["dna"], repeat=size)]
     points = Curve(label="words", x=expected.tolist(), y=found.tolist(), style="points")
     points.low, points.high = (found - 2 * stderr).tolist(), (found + 2 * stderr).tolist()
@@ -114,18 +110,14 @@ def judge_words(
         caption="Each point is a word of one to three letters. Bars are two standard errors.",
         panels=[Plot(x_label="true frequency", y_label="generated", log_x=True, log_y=True, curves=curves)],
     )
-    passed, apart = bool((errors <= allowed).all()), abs(_with_prefixes(rival.reshape(1, -1), letters)[0] - expected)
-    return Outcome(
-        passed=passed,
-        inconclusive=passed and not (apart > caught).any(),
-        summary=f"{what}: triples within {errors[triples].max():.4f} of their frequencies; the nearest word to its "
-        f"limit is {names[worst]}, {found[worst]:.4f} ± {stderr[worst]:.4f} for {expected[worst]:.4f}",
-        error=float(errors[worst]),
-        tolerance=tolerance,
-        noise=float(noise[worst]),
-        smallest_fault=float(caught.max()),
-        unit="in a word's frequency",
-        tests=["Student's t on the frequency of each word of one to three letters, across sequences"],
+    names = [f"the frequency of {word}" for word in names]
+    test = Estimates(found, stderr, len(rows) - 1, expected, name=names, tolerance=tolerance)
+    apart = abs(_with_prefixes(rival.reshape(1, -1), letters)[0] - expected)
+    powered = (apart > test.tested(context.false_alarm).detectable).any()
+    return judge(
+        replace(test, unit="in a word's frequency", underpowered_at=np.inf if powered else 0),
+        significance=context.false_alarm,
+        note=f"{what} has triples within {abs(found - expected)[-truth.size :].max():.4f} of their frequencies",
         draws=rows.size,
         figures=[figure],
     )

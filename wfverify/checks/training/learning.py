@@ -9,8 +9,9 @@ from pydantic import Field
 
 from wfverify import compare_predictors
 from wfverify.checks.context import Context, Device, spread
-from wfverify.checks.limits.cases import standard_errors
-from wfverify.checks.limits.faults import ProcessFault, judged, plant
+from wfverify.checks.judge import judge
+from wfverify.checks.limits.cases import NATS, t_critical
+from wfverify.checks.measurements import Estimates, Values
 from wfverify.checks.parameters import Draws, Positive
 from wfverify.checks.training.models import DEFAULT_STEPS, TrainingSteps, gaps, trained
 from wfverify.results import Curve, Figure, Outcome, Plot, Table
@@ -19,7 +20,12 @@ from wfverify.train.sequences import SOURCE
 
 REPEATS = 32
 CURVE_DRAWS = 2**17
-UNIT = "nats a letter"
+
+
+class Gaps(Values):
+    """Estimated gaps, which must themselves be within the tolerance: sampling error does not count in their favour."""
+
+    random, level_proven = True, False
 
 
 def learns_likelihood(
@@ -28,18 +34,12 @@ def learns_likelihood(
     steps: TrainingSteps = DEFAULT_STEPS,
     draws: Draws = 3_000_000,
     tolerance: Positive = 0.003,
-    fault: ProcessFault | None = None,
 ) -> Outcome:
     """One network's held-out negative ELBO is close above the exact likelihood, in each of the three limits."""
     run = trained(Settings(steps=steps, seed=context.seed), context.device)
     # Repeats on fresh sequences make the errors cover the luck of the sequences, as well as that of the noise.
-    repeats = np.array([_excesses(context, run.model, draws // REPEATS, fault) for _ in range(REPEATS)])
+    repeats = np.array([_excesses(context, run.model, draws // REPEATS) for _ in range(REPEATS)])
     (gap, plain), (gap_error, plain_error) = repeats.mean(axis=0), repeats.std(axis=0, ddof=1) / REPEATS**0.5
-    reach = standard_errors(context.false_alarm / (2 * len(LIMITS)), REPEATS - 1)
-    upper = float(np.max(gap + 2 * gap_error))
-    below = bool(np.any(gap < -reach * gap_error))
-    # A wrong loss could cancel in the gap. So the ELBO itself must also lie that far from the likelihood.
-    apart = bool(np.any(np.abs(plain - gap) > reach * np.hypot(plain_error, gap_error)))
     table = Table(
         title="Negative ELBO above the exact likelihood, in nats a letter",
         caption="The gap is measured against the exact predictor on the same noisy states. The plain difference from "
@@ -50,33 +50,30 @@ def learns_likelihood(
         ],
     )
     listed = ", ".join(f"{limit} {g:.4f} ± {e:.4f}" for limit, g, e in zip(LIMITS, gap, gap_error, strict=True))
-    summary = f"after {steps:,} steps ({run.seconds:.0f} s), gaps of {listed} nats a letter"
-    if below:
-        summary += "; an ELBO is significantly better than the likelihood"
-    if apart:
-        summary += "; an ELBO is not the likelihood plus its gap"
-    outcome = Outcome(
-        passed=upper <= tolerance and not below and not apart,
-        inconclusive=bool(gap.max() <= tolerance < upper) and not below and not apart,
-        summary=summary,
-        error=float(gap.max()),
-        tolerance=tolerance,
-        noise=float(reach * gap_error.max()),
-        smallest_fault=float(tolerance + (reach - 2) * gap_error.max()),
-        unit=UNIT,
-        tests=[f"Student's t on {REPEATS} independent estimates of each limit's gap"],
+    # Inconclusive unless each gap is two standard errors under the tolerance.
+    detectable = tolerance + 3 * gap_error if (gap + 2 * gap_error <= tolerance).all() else np.inf
+    names, freedom = [f"the gap in the {limit} limit" for limit in LIMITS], REPEATS - 1
+    differences = [f"the {limit} negative ELBO less the likelihood" for limit in LIMITS]
+    return judge(
+        Gaps(gap, -np.inf, 0, name=names, tolerance=tolerance, unit=NATS, detectable=detectable),
+        # No network beats the exact predictor.
+        Estimates(gap, gap_error, freedom, 0, np.inf, name=names),
+        # A wrong loss could cancel in the gap. So the ELBO itself must also lie that far from the likelihood.
+        Estimates(plain, np.hypot(plain_error, gap_error), freedom, gap, name=differences),
+        significance=context.false_alarm,
+        note=f"after {steps:,} steps ({run.seconds:.0f} s), the gaps are {listed}",
+        noise=t_critical(context.false_alarm / (2 * len(LIMITS)), freedom) * gap_error.max(),
         draws=len(LIMITS) * draws,
         tables=[table],
-        figures=[] if fault else [_learning_curves(context, run.snapshots, min(draws, CURVE_DRAWS), tolerance)],
+        figures=[_learning_curves(context, run.snapshots, min(draws, CURVE_DRAWS), tolerance)],
     )
-    return judged(outcome, fault)
 
 
-def _excesses(context: Context, model: Model, draws: int, fault: ProcessFault | None) -> list:
+def _excesses(context: Context, model: Model, draws: int) -> list:
     """Shape (2, limits): the gap, and the negative ELBO less the negative log-likelihood."""
     rows = SOURCE.sample((max(draws // 2 // model.settings.length, 32), model.settings.length), rng=context.rng)
     tokens, truth = torch.from_numpy(rows).to(model.device), SOURCE.negative_log_likelihood(rows)
-    processes = [plant(process_of(limit, model.letters), fault) for limit in LIMITS]
+    processes = [context.under_test(process_of(limit, model.letters)) for limit in LIMITS]
     options: dict = {"rng": context.rng, "passes": 2, "batch": 256}
     found = [compare_predictors(process, model.network, SOURCE.predict, tokens, **options) for process in processes]
     return [[each.gap.mean for each in found], [each.first.mean - truth for each in found]]
@@ -88,7 +85,7 @@ def _learning_curves(context: Context, snapshots: list[Model], draws: int, toler
     curves.append(Curve(label="tolerance", x=[steps[0], steps[-1]], y=[tolerance] * 2, style="dashed"))
     return Figure(
         title="Learning curves",
-        caption="The three gaps differ while the network is imperfect, and close together as it learns.",
+        caption="The three gaps differ while the network is imperfect, and should close as it learns.",
         panels=[Plot(x_label="training steps", y_label="gap, nats a letter", log_x=True, log_y=True, curves=curves)],
     )
 
@@ -103,32 +100,31 @@ def limits_transfer(
     tolerance: Positive = 0.02,
 ) -> Outcome:
     """A network trained in any one limit, or on their mix, is close to the exact likelihood in all three."""
-    diets = [*((limit,) for limit in LIMITS), LIMITS]
+    mixes = [*((limit,) for limit in LIMITS), LIMITS]
     first = int(context.rng.integers(2**31))
-    runs = [Settings(processes=diet, steps=steps, seed=first + seed) for diet in diets for seed in range(seeds)]
-    found = np.reshape(context.map(partial(_train_and_score, draws, context.device), runs), (len(diets), seeds, -1))
+    runs = [Settings(processes=mix, steps=steps, seed=first + seed) for mix in mixes for seed in range(seeds)]
+    found = np.reshape(context.map(partial(_train_and_score, draws, context.device), runs), (len(mixes), seeds, -1))
     means = found.mean(axis=1)
-    reach = standard_errors(0.05, seeds - 1) * found.std(axis=1, ddof=1) / seeds**0.5
+    margins = t_critical(0.05, seeds - 1) * found.std(axis=1, ddof=1) / seeds**0.5
     table = Table(
         title="Trained in one limit or on the mix, evaluated in each",
         caption=f"The gap above the exact likelihood in nats a letter, after {steps:,} steps: the mean of {seeds} "
         "seeds, with its 95% interval by Student's t. A model that ignores context has 0.22.",
         columns=["trained in", *LIMITS],
         rows=[
-            [_name(diet), *(f"{mean:.4f} ± {half:.4f}" for mean, half in zip(row, halves, strict=True))]
-            for diet, row, halves in zip(diets, means, reach, strict=True)
+            [_name(mix), *(f"{mean:.4f} ± {half:.4f}" for mean, half in zip(row, halves, strict=True))]
+            for mix, row, halves in zip(mixes, means, margins, strict=True)
         ],
     )
-    diet, limit = np.unravel_index(means.argmax(), means.shape)
-    return Outcome(
-        passed=bool(means.max() <= tolerance),
-        summary=f"the largest gap is {means.max():.4f} nats a letter, trained in {_name(diets[diet])} and evaluated in "
-        f"{LIMITS[limit]}; the mix's largest is {means[-1].max():.4f}",
-        error=float(means.max()),
-        tolerance=tolerance,
-        noise=float(reach.max()),
-        smallest_fault=float(tolerance + reach.max()),
-        unit=UNIT,
+
+    def name(mix: int, limit: int) -> str:
+        return f"the gap in the {LIMITS[limit]} limit, after training in {_name(mixes[mix])},"
+
+    return judge(
+        Gaps(means, -np.inf, 0, name=name, tolerance=tolerance, unit=NATS, detectable=tolerance + margins),
+        significance=context.false_alarm,
+        note=f"after training on the mix, the largest gap is {means[-1].max():.4f}",
+        noise=margins.max(),
         draws=found.size * draws,
         tables=[table],
     )
@@ -138,5 +134,5 @@ def _train_and_score(draws: int, device: Device, settings: Settings) -> np.ndarr
     return gaps(trained.__wrapped__(settings, device).model, draws, np.random.default_rng([settings.seed, 0, 1]))
 
 
-def _name(diet: tuple[Limit, ...]) -> str:
-    return diet[0] if len(diet) == 1 else "the mix"
+def _name(mix: tuple[Limit, ...]) -> str:
+    return mix[0] if len(mix) == 1 else "the mix"
