@@ -8,11 +8,13 @@ from pathlib import Path
 
 TESTS = Path(__file__).parents[2] / "tests"
 DRAWS = ["noise/C4/float32", "noise/C4/float64", "noise/C31/float32", "noise/C31/float64", "noise/C1000/float32"]
+STEPS = [f"step/{process}{mode}" for process in ("simplex", "masking", "gaussian") for mode in ("", "/waiting")]
+TEXT = ["loss/masked", "loss/unmasked", "loss/uniform", "reverse_step/opening", "reverse_step/unmasked"]
 
 
 class GpuCounts:
     params = (
-        [*DRAWS, "log_evidence", "loss", "reverse_step"],
+        [*DRAWS, "log_evidence", "loss", "reverse_step", *STEPS, *(f"text/{name}" for name in TEXT)],
         ["instructions", "fp64", "loads_and_stores", "scattered_stores", "launches", "waits"],
     )
     param_names = ("call", "count")

@@ -223,3 +223,18 @@ for call in (step, jax.value_and_grad(step, 1), jax.jit(jax.value_and_grad(step,
 def test_a_sharded_jax_array_gives_the_whole_array_s_result():
     settings = {"JAX_PLATFORMS": "cpu", "XLA_FLAGS": "--xla_force_host_platform_device_count=2"}
     subprocess.run([sys.executable, "-c", SHARDED], env=os.environ | settings, check=True)
+
+
+@pytest.mark.parametrize("matrix", [rates.absorbing, rates.uniform])
+@pytest.mark.parametrize("letters", [5, 3000])
+def test_bfloat16_logits_give_what_their_float32_copy_gives(tokens, matrix, letters):
+    process, tokens = Discrete(matrix(letters)), tokens[:2]
+    seen = process.observe(process.noise(tokens, 0.7, rng=0), 0.7, dtype=torch.float32)
+    narrow = (3 * torch.randn(*tokens.shape, letters, device=tokens.device)).bfloat16()
+
+    def results(logits):
+        loss = seen.loss_rate(logits.requires_grad_(), tokens) + seen.reconstruction(logits, tokens)
+        [gradient] = torch.autograd.grad(seen.loss_rate(logits, tokens).sum(), logits)
+        return loss, gradient.bfloat16(), seen.posterior(logits), seen.reverse_step(logits, 0.2, rng=0)
+
+    torch.testing.assert_close(results(narrow), results(narrow.detach().float()), rtol=0, atol=0)

@@ -484,6 +484,12 @@ def test_a_warp_or_a_block_shares_a_long_row(process, card):
         np.testing.assert_allclose(card.host(result), truth, rtol=1e-9, atol=1e-12)
 
 
+def test_the_gpu_reads_bfloat16(card):
+    logits, tokens = torch.randn(3, 40).bfloat16(), np.arange(3)
+    found = rows.softmax(card, card.take(logits.view(torch.uint16)), tokens=tokens)[0]
+    np.testing.assert_allclose(card.host(found), logits.float().softmax(-1), rtol=1e-5)
+
+
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_both_softmax_loops_agree_on_extreme_logits(card, dtype):
     ordinary = np.random.default_rng(0).normal(size=40)

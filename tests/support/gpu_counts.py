@@ -4,12 +4,15 @@
 """
 
 import json
+from contextlib import nullcontext
+from functools import partial
 
 import numpy as np
 
 from support import cuda_on_host
-from wfverify import WrightFisher
+from wfverify import Discrete, Gaussian, WrightFisher, no_wait, rates
 
+TEXT = 50_257
 EXECUTED = ("instructions", "fp64", "loads_and_stores", "scattered_stores")
 
 
@@ -38,6 +41,37 @@ def on_a_state(call):
     return calls[call], state.size
 
 
+def step(process, waits=False, shape=(8, 32)):
+    """The documented step with a mask: times, noise, features, and the loss with its slope."""
+    import cupy
+
+    rng = np.random.default_rng(0)
+    tokens = cupy.asarray(rng.integers(process.letters, size=shape))
+    mask, logits = tokens >= 0, cupy.asarray(rng.standard_normal((*shape, process.letters), np.float32))
+
+    def call():
+        with nullcontext() if waits else no_wait():
+            tau, _ = process.draw_times(len(tokens), rng=0, like=tokens)
+            state = process.noise(tokens, tau, rng=1, dtype=np.float32, mask=mask)
+            seen = process._observe_now(state, tau, np.float32, mask)
+            return seen.features(None), seen.loss_rate(logits, tokens, sloped=True)
+
+    return call, logits.size
+
+
+def on_text(matrix, state, reverse=False):
+    """Two rows of 50,257 logits, both in this state."""
+    import cupy
+
+    process, tokens = Discrete(matrix(TEXT)), cupy.asarray([7, 7])
+    logits = cupy.asarray(np.random.default_rng(0).standard_normal((2, TEXT), np.float32))
+    seen = process._observe_now(cupy.asarray([state, state]), 0.5, np.float32, None)
+    call = (
+        partial(seen.reverse_step, logits, 0.0, None, 0) if reverse else partial(seen.loss_rate, logits, tokens, True)
+    )
+    return call, logits.size
+
+
 # Each gives a call, and its number of points (noise) or cells (the others).
 CASES = {
     "noise/C4/float32": lambda: noise(4, 4, np.float32),
@@ -48,6 +82,17 @@ CASES = {
     "log_evidence": lambda: on_a_state("log_evidence"),
     "loss": lambda: on_a_state("loss"),
     "reverse_step": lambda: on_a_state("reverse_step"),
+    "step/simplex": lambda: step(WrightFisher(4, [0.25] * 4)),
+    "step/masking": lambda: step(Discrete(rates.absorbing(4))),
+    "step/gaussian": lambda: step(Gaussian.limit_of(rates.uniform(4))),
+    "step/simplex/waiting": lambda: step(WrightFisher(4, [0.25] * 4), waits=True),
+    "step/masking/waiting": lambda: step(Discrete(rates.absorbing(4)), waits=True),
+    "step/gaussian/waiting": lambda: step(Gaussian.limit_of(rates.uniform(4)), waits=True),
+    "text/loss/masked": lambda: on_text(rates.absorbing, TEXT),
+    "text/loss/unmasked": lambda: on_text(rates.absorbing, 7),
+    "text/loss/uniform": lambda: on_text(rates.uniform, 9),
+    "text/reverse_step/opening": lambda: on_text(rates.absorbing, TEXT, reverse=True),
+    "text/reverse_step/unmasked": lambda: on_text(rates.absorbing, 7, reverse=True),
 }
 
 

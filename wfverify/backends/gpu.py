@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from wfverify.backends.binding import DOUBLE, Function
-from wfverify.backends.libraries import PLAIN, Library, library_of
+from wfverify.backends.libraries import PLAIN, Library, owner_of
 from wfverify.backends.place import HOST, Place
 from wfverify.kernels.primitives import Array, Key
 
@@ -103,7 +103,7 @@ class Card(Place):
 
     def take_nearby(self, value: Any, dtype: DTypeLike | None = None) -> Array:
         if not isinstance(value, self.xp.ndarray):
-            library = library_of(value)
+            library = owner_of(value)
             if library.gpu_of(value) is None:
                 return HOST.take(value, dtype)
             value = library.to_cupy(value, library is self.library)
@@ -182,7 +182,9 @@ class Card(Place):
                 self.xp.cuda.get_current_stream().synchronize()
             Card.launches += 1
             stop = min(start + part, count)
-            self._launcher.launch(entry, start, stop, args, dtype, self.index, from_letters=from_letters, **constants)
+            self._launcher.launch(
+                entry, start, stop, args, dtype, self.index, cost, from_letters=from_letters, **constants
+            )
 
     def _for_replays(self, key: Key) -> Any:
         """In a capture, a key from the host goes into an array, to which each replay adds a different count."""

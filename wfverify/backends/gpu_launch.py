@@ -26,10 +26,17 @@ _kernels: dict[tuple[Any, ...], Any] = {}
 
 
 def launch(
-    entry: Function, start: int, stop: int, args: tuple[Any, ...], dtype: np.dtype, card: int, **constants: Any
+    entry: Function,
+    start: int,
+    stop: int,
+    args: tuple[Any, ...],
+    dtype: np.dtype,
+    card: int,
+    cost: int,
+    **constants: Any,
 ) -> None:
     """Queue the entry point on the current stream."""
-    further, items, tile_bytes = gpu_loops.specialise(entry, args, dtype, constants.get("TEAM", 1))
+    further, items, tile_bytes = gpu_loops.specialise(entry, args, dtype, constants.get("TEAM"), cost)
     constants |= further
     # CuPy compiles apart for each GPU, and for arrays over 2 GiB, which it indexes with 64 bits.
     key = (entry, dtype, card, *constants.items(), *[(type(a), getattr(a, "nbytes", 0) > 2**31) for a in args])

@@ -49,17 +49,20 @@ from wfverify.kernels.primitives import (
 )
 
 USUAL_THREADS = 256  # In a block that needs no tile.
+CHEAP_ITEMS = 4  # A thread takes so many of the cheapest items, which cost less than starting it.
 LONGEST_ROW_OF_A_THREAD = 64
 MOST_TILE_BYTES = 40 * 1024  # Every GPU gives a block 48 KiB.
 MODE = 0  # The argument `mode`, as a constant.
 PITCH = 0  # Of the tile's rows: odd, so that a warp's rows fall in different banks; 0 where there is no tile.
 
 
-def specialise(entry: Function, args: tuple[Any, ...], dtype: np.dtype, team: int) -> tuple[dict[str, Any], int, int]:
+def specialise(
+    entry: Function, args: tuple[Any, ...], dtype: np.dtype, team: int | None, cost: int
+) -> tuple[dict[str, Any], int, int]:
     """Further constants for a launch, the items that a block takes, and the bytes of its tile."""
     if entry not in (draw_points, euler_points):
-        threads = team if team > WARP else USUAL_THREADS
-        return {"THREADS": threads}, threads, 0
+        threads = team if team is not None and team > WARP else USUAL_THREADS
+        return {"THREADS": threads}, threads * (CHEAP_ITEMS if team is None and cost <= 1 else 1), 0
     _key, mode, _psi, shapes, _starts, _start_repeat, times, time_repeat, *_ = args
     letters = len(shapes) // 2
     team = WARP if entry is draw_points and letters > LONGEST_ROW_OF_A_THREAD else 1

@@ -47,6 +47,11 @@ class ReadOnly(BuiltinFunc):
         return Data(f"__ldg(&{array.code}[{Data.init(index, environment).code}])", array.ctype.child_type)
 
 
+class FromBfloat16(BuiltinFunc):
+    def call(self, _environment: Any, bits: Data) -> Data:
+        return Data(f"__uint_as_float((unsigned)({bits.code}) << 16)", Scalar(np.float32))
+
+
 def _polynomial(x: str, coefficients: list[float]) -> str:
     return functools.reduce(
         lambda rest, c: f"(T){float(c)!r} + {x} * ({rest})", coefficients[-2::-1], f"(T){coefficients[-1]}"
@@ -148,5 +153,6 @@ PRIMITIVES = {
     "multiply_words": InCuda("multiply_words", MULTIPLY_WORDS, results=2),
     "key_bits": KeyBits(),
     "read_only": ReadOnly(),
+    "from_bfloat16": FromBfloat16(),
     **{function.__name__: function for function in (teammate, team_sum, team_max, team_sync, worker, workers)},
 }

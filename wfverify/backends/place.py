@@ -12,7 +12,7 @@ from numpy.typing import DTypeLike, NDArray
 from wfverify.backends import cpu, cpu_loops, libraries
 from wfverify.backends.binding import DOUBLE, Function
 from wfverify.backends.keys import KeyStream
-from wfverify.backends.libraries import PLAIN, Library, library_of
+from wfverify.backends.libraries import PLAIN, Library, owner_of
 from wfverify.kernels import validation
 from wfverify.kernels.primitives import Array
 
@@ -97,7 +97,7 @@ class Place:
 
     def take(self, value: Any, dtype: DTypeLike | None = None) -> Array:
         """A contiguous array of `xp`. It may share the caller's memory, so never write to it."""
-        return np.asarray(library_of(value).export(value), dtype, order="C")
+        return np.asarray(owner_of(value).export(value), dtype, order="C")
 
     def take_nearby(self, value: Any, dtype: DTypeLike | None = None) -> Array:
         """As `take`, but what is on the host stays there, where checking it needs no wait for a GPU."""
@@ -122,7 +122,7 @@ class Place:
         library = otherwise if self.library is PLAIN else self.library
         if rng is None and (seed := library.default_seed(self.index)) is not None:
             rng = KeyStream(seed)
-        if isinstance(rng, KeyStream) and library_of(rng.seed) is not PLAIN:
+        if isinstance(rng, KeyStream) and owner_of(rng.seed) is not PLAIN:
             return KeyStream(self.take(rng.seed).view(np.uint64) if self.on_card else int(rng.seed))
         return rng
 
@@ -218,16 +218,27 @@ HOST = Place()
 
 def card_of(value: Any) -> int | None:
     """The index of the GPU that holds a value, or None for the host."""
-    return library_of(value).gpu_of(value)
+    return owner_of(value).gpu_of(value)
 
 
 def locate(*values: Any) -> Place:
     """The GPU that holds any of the values, else the host. The first value there decides the kind of results."""
-    cards = [(index, value) for value in values if (index := card_of(value)) is not None]
-    if not cards:
-        return Place(library_of(*values))
-    if len(indices := sorted({index for index, _ in cards})) > 1:
-        raise ValueError(f"the arguments are on different GPUs: {indices}")
+    library, gpu = PLAIN, None
+    for value in values:
+        if value is None:
+            continue
+        owner = owner_of(value)
+        if (index := owner.gpu_of(value)) is None:
+            library = owner if library is PLAIN and gpu is None else library
+        elif gpu is None:
+            library, gpu = owner, index
+        elif index != gpu:
+            raise ValueError(f"the arguments are on different GPUs: {sorted((gpu, index))}")
+    return Place(library) if gpu is None else _gpu_module().Card(gpu, library)
+
+
+@functools.cache
+def _gpu_module() -> Any:
     from wfverify.backends import gpu
 
-    return gpu.Card(cards[0][0], library_of(cards[0][1]))
+    return gpu

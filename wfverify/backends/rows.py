@@ -18,6 +18,11 @@ def spread(place: Place, array: Any, shape: tuple[int, ...], dtype: Any = None) 
     return array if array.shape == shape else place.take(place.xp.broadcast_to(array, shape))
 
 
+def float_type(logits: Array) -> np.dtype:
+    """The precision in which logits are worked on. NumPy has no bfloat16, so uint16 stands for it."""
+    return np.dtype(np.float32 if logits.dtype in (np.uint16, np.float16, np.float32) else np.float64)
+
+
 def softmax(
     place: Place,
     logits: Array,
@@ -32,7 +37,7 @@ def softmax(
     With `excess`, 1 is taken off at the tokens with no loss of digits, which gives the slope of the cross-entropy.
     `weights` then multiply the rows, and the second result is the weighted cross-entropy. A weight of 0 gives zeros.
     """
-    xp, dtype, shape, letters = place.xp, logits.dtype, logits.shape[:-1], logits.shape[-1]
+    xp, dtype, shape, letters = place.xp, float_type(logits), logits.shape[:-1], logits.shape[-1]
     out, logs = xp.empty(logits.shape, dtype), xp.empty(shape, dtype)
     optional = [
         place.absent(kind) if array is None else spread(place, array, full, kind)
@@ -40,6 +45,7 @@ def softmax(
     ]
     entry = softmax_online if place.on_card else softmax_in_cache
     together = 1 if place.on_card or letters >= LONG_ROW else CELLS_TOGETHER // letters
+    constants = {"HAS_EVIDENCE": evidence is not None, "BFLOAT16": logits.dtype == np.uint16}
     args = (together, logits, *optional, excess, out, logs)
-    place.run_rows(entry, -(-logs.size // together), letters, args, dtype, together, HAS_EVIDENCE=evidence is not None)
+    place.run_rows(entry, -(-logs.size // together), letters, args, dtype, together, **constants)
     return out, logs

@@ -53,6 +53,10 @@ def multiply_words(factor: Word, word: Word) -> tuple[Word, Word]:
     return product >> held(32), product
 
 
+def from_bfloat16(bits: Any) -> Real:
+    return np.uint32(np.uint32(bits) << np.uint32(16)).view(np.float32)
+
+
 def read_only(array: Array, index: Index) -> Real:
     """An entry of an array that the kernel never writes, which a GPU may load ahead of earlier stores."""
     return array[np.uint64(index)]

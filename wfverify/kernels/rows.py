@@ -15,6 +15,7 @@ from wfverify.kernels.primitives import (
     Real,
     abs,
     exp,
+    from_bfloat16,
     log,
     min,
     read_only,
@@ -25,7 +26,10 @@ from wfverify.kernels.primitives import (
     workers,
 )
 
-HAS_EVIDENCE = False  # A constant of the compilation.
+# Constants of a compilation.
+HAS_EVIDENCE = False
+BFLOAT16 = False  # The logits are uint16, the upper halves of float32 numbers.
+
 LINEAR_SEARCH = 32  # Up to so many letters, a search with no branch beats bisection.
 
 
@@ -50,10 +54,17 @@ def first_above(ascending: Array, low: Index, high: Index, level: Double) -> Ind
     return low
 
 
+def read(values: Array, cell: Index) -> Real:
+    if BFLOAT16:
+        return from_bfloat16(read_only(values, cell))
+    else:
+        return read_only(values, cell)
+
+
 def row_maximum(values: Array, first: Index, lane: Index, letters: Index) -> Real:
     top = real(-inf)
     for letter in range(lane, letters, TEAM):
-        top = larger(top, values[uint64(first + letter)])
+        top = larger(top, read(values, first + letter))
     return team_max(top)
 
 
@@ -69,7 +80,7 @@ def mass(value: Real, logs: bool, top: Real) -> Double:
 def total_mass(values: Array, first: Index, lane: Index, count: Index, logs: bool, top: Real) -> Double:
     total = 0.0
     for letter in range(lane, count, TEAM):
-        total = add(total, mass(values[uint64(first + letter)], logs, top))
+        total = add(total, mass(read(values, first + letter), logs, top))
     return team_sum(total)
 
 
@@ -94,10 +105,10 @@ def draw_letter(
             low, count, level = low + half, count - half, (level - left) / right
     total = 0.0
     for cell in range(low, low + count):
-        total += mass(values[cell], logs, top)
+        total += mass(read(values, cell), logs, top)
     below, chosen = 0.0, low - first
     for cell in range(low, low + count - 1):
-        below += mass(values[cell], logs, top)
+        below += mass(read(values, cell), logs, top)
         chosen += 1 if (below <= level * total) & (below < total) else 0
     return chosen if (total > 0.0) & (total < inf) else -1
 
@@ -115,9 +126,9 @@ def fill_zeros(first: Index, lane: Index, letters: Index, out: Array) -> None:
 
 def logit_at(logits: Array, evidence: Array, cell: Index) -> Real:
     if HAS_EVIDENCE:
-        return read_only(logits, cell) + read_only(evidence, cell)
+        return read(logits, cell) + read_only(evidence, cell)
     else:
-        return read_only(logits, cell)
+        return read(logits, cell)
 
 
 def scale_row(first: Index, letters: Index, token: Index, weight: Real, excess: bool, out: Array) -> Real:
@@ -155,7 +166,9 @@ def softmax_in_cache(
             for cell in range(low * letters, high * letters):
                 out[uint64(cell)] = logit_at(logits, evidence, cell)
             for row in range(low, high):
-                top = row_maximum(out, row * letters, 0, letters)
+                top = real(-inf)
+                for letter in range(letters):
+                    top = larger(top, out[uint64(row * letters + letter)])
                 for letter in range(letters):
                     out[uint64(row * letters + letter)] -= top
                 out_logs[row] = out[row * letters + tokens[row]] if len(tokens) > 0 else real(-inf)

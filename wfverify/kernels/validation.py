@@ -20,7 +20,7 @@ def is_shown(mask: Array, row: Index) -> bool:
     return mask[row]
 
 
-def is_time(tau: Double, least: Double, zero_allowed: bool) -> bool:
+def is_time(tau: Double, least: Double, zero_allowed: bool) -> Array:
     """It also takes a NumPy or CuPy array. A NaN is no time."""
     return ((tau >= least) & (tau > 0.0)) | ((tau == 0.0) & zero_allowed)
 

@@ -88,6 +88,7 @@ class RedrawnObservation(DiscreteObservation):
     """For uniform and `towards` rates. The state's likelihood is the same from all letters but its own."""
 
     wide = False
+    reads_bfloat16 = True
 
     def _likelihoods(self, dtype: np.dtype, logs: bool) -> Array:
         place, out = self.place, self.place.xp.empty((*self.shape, self.letters), dtype)
@@ -109,7 +110,7 @@ class RedrawnObservation(DiscreteObservation):
         place.raise_if(flag, partial(super()._validate_reachable, place, tokens))
 
     def _loss_rate(self, logits: Array, tokens: Array) -> tuple[Array, Array]:
-        place, tables, dtype = self.place, self.transitions.tables, logits.dtype
+        place, tables, dtype = self.place, self.transitions.tables, rows.float_type(logits)
         slope, logs = rows.softmax(place, logits, tokens=tokens)
         loss, state = place.xp.empty(tokens.shape, dtype), rows.spread(place, self.state, tokens.shape)
         pi = place.resident(tables.narrow_pi if dtype == np.float32 else tables.pi)
@@ -123,9 +124,9 @@ class MaskedObservation(RedrawnObservation):
 
     def _loss_rate(self, logits: Array, tokens: Array) -> tuple[Array, Array]:
         place, state = self.place, rows.spread(self.place, self.state, tokens.shape)
-        weights = place.xp.empty(tokens.shape, logits.dtype)
+        weights = place.xp.empty(tokens.shape, rows.float_type(logits))
         args = (self.letters, *self.transitions.timing(tokens.shape), state.ravel(), weights.ravel())
-        place.run(redraws.unmasking_rates, weights.size, args, 1, logits.dtype)
+        place.run(redraws.unmasking_rates, weights.size, args, 1, weights.dtype)
         slope, loss = rows.softmax(place, logits, tokens=tokens, excess=True, weights=weights)
         return loss, slope
 
@@ -135,12 +136,11 @@ class MaskedObservation(RedrawnObservation):
         """Choose the masks that open, and draw letters for those alone. A seed gives the general step's draws."""
         if guidance is not None:
             return super()._reverse_step(place, shape, logits, earlier, guidance, rng)
-        dtype = np.float32 if logits.dtype in (np.float16, np.float32) else np.float64
-        logits, state = rows.spread(place, logits, (*shape, self.letters), dtype), rows.spread(place, self.state, shape)
-        out, rng = place.xp.empty(shape, np.int64), inputs.generator(rng)
+        logits, state = rows.spread(place, logits, (*shape, self.letters)), rows.spread(place, self.state, shape)
+        out, rng, dtype = place.xp.empty(shape, np.int64), inputs.generator(rng), rows.float_type(logits)
         times = (*self.transitions.timing(shape), *flatten(place, earlier, shape))
         args = (inputs.seed_key(rng), inputs.seed_key(rng), *times, logits, state, out)
-        place.run_rows(redraws.unmask, out.size, self.letters, args, dtype)
+        place.run_rows(redraws.unmask, out.size, self.letters, args, dtype, BFLOAT16=logits.dtype == np.uint16)
         if not place.holds(out >= 0):
             raise ValueError(NO_POSTERIOR)
         return out

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from wfverify.backends import draws, rows
-from wfverify.backends.libraries import PLAIN
+from wfverify.backends.libraries import PLAIN, owner_of
 from wfverify.backends.place import Place, locate
 from wfverify.kernels.validation import finish_loss
 from wfverify.processes.shared import inputs
@@ -26,6 +26,8 @@ class Observation(ABC):
     """The loss needs float64 whatever the logits' precision."""
     rules_out: ClassVar[bool] = False
     """The evidence may be −∞."""
+    reads_bfloat16: ClassVar[bool] = False
+    """The loss takes bfloat16 logits as they are. See `rows.float_type`."""
 
     def __init__(
         self, place: Place, letters: int, shape: tuple[int, ...], state: Array, tau: Array, dtype: Any
@@ -63,7 +65,7 @@ class Observation(ABC):
             raise ValueError("state cannot come from tokens in the time tau: pass the tokens that were noised")
 
     def _reconstruction(self, logits: Array, tokens: Array) -> tuple[Array, Array]:
-        slope, logs = rows.softmax(self.place, logits, self._evidence(logits.dtype), tokens, excess=True)
+        slope, logs = rows.softmax(self.place, logits, self._evidence(rows.float_type(logits)), tokens, excess=True)
         return 0 - logs, slope  # Never a negative zero.
 
     def _evidence(self, dtype: Any) -> Array:
@@ -129,8 +131,7 @@ class Observation(ABC):
                 inputs.letters(place, tokens, self.letters, mask=self.mask),
             )
             shape = inputs.common_shape(logits=logits.shape[:-1], tokens=tokens.shape, state=self.shape)
-            dtype = np.float32 if logits.dtype in (np.float16, np.float32) else np.float64
-            working = np.float64 if wide else dtype
+            dtype, working = rows.float_type(logits), np.float64 if wide else None
             logits, tokens = (
                 rows.spread(place, logits, (*shape, self.letters), working),
                 rows.spread(place, tokens, shape),
@@ -159,6 +160,8 @@ class Observation(ABC):
     def _posterior(self, place: Place, logits: Array, guidance: Array | None) -> tuple[Array, Array | None]:
         """The guided posterior, and what had to be cut from it to leave probabilities."""
         xp, evidence = place.xp, self._evidence(np.float64)
+        if logits.dtype == np.uint16:
+            logits = (logits.astype(np.uint32) << 16).view(np.float32)
         shape = (*inputs.common_shape(logits=logits.shape[:-1], state=self.shape), self.letters)
         if self.mask is not None:
             place.fill_rows(evidence, self.mask, 0.0)
@@ -184,7 +187,12 @@ class Observation(ABC):
         return allowed, guided - allowed
 
     def _read_logits(self, place: Place, logits: Array) -> Array:
-        logits = place.take(inputs.numbers(place, "logits", logits))
+        """As floats or, if the class reads them so, as the bits of bfloat16."""
+        if self.reads_bfloat16 and (bits := owner_of(logits).bfloat16_bits(logits)) is not None:
+            logits = place.take(bits)
+        else:
+            logits = inputs.numbers(place, "logits", logits)
+            logits = place.take(logits, np.float32 if logits.dtype in (np.float16, np.float32) else np.float64)
         if logits.shape[-1:] != (self.letters,):
             raise ValueError(f"logits must have {self.letters} letters on their last axis; got shape {logits.shape}")
         return logits

@@ -90,7 +90,7 @@ class WrightFisher(Process):
         return prior.time_range(self.model)
 
     @deferred.traceable(noise_type, "tokens", "tau", "mask", "rng")
-    def noise(  # type: ignore[override]
+    def noise(
         self,
         tokens: Numbers,
         tau: Numbers,

@@ -11,6 +11,7 @@ import numpy as np
 from wfverify.backends.libraries.plain import PLAIN, Library
 
 _NO_LIBRARY = (np.ndarray, float, int, type(None))
+_owners: dict[type, Library] = {}
 _salts: dict[int, int] = {}
 """In a forked process: random bits, under the seed that PyTorch's generator had in the parent."""
 
@@ -34,6 +35,13 @@ def library_of(*values: Any) -> Library:
                 if library.owns(value):
                     return library
     return PLAIN
+
+
+def owner_of(value: Any) -> Library:
+    """As `library_of`, but remembered by type. Not for code that `torch.compile` traces, which may change no cache."""
+    if (library := _owners.get(type(value))) is None:
+        library = _owners[type(value)] = library_of(value)
+    return library
 
 
 def tracer_of(*values: Any) -> Library | None:

@@ -33,6 +33,10 @@ class Library:
         """What NumPy or DLPack can read: it has no gradient, and bfloat16 is widened."""
         return array
 
+    def bfloat16_bits(self, array: Any) -> Any:
+        """A bfloat16 array viewed as uint16, or None for any other."""
+        return None
+
     def wrap(self, array: Array) -> Any:
         """A NumPy or CuPy array as one of this library."""
         return array

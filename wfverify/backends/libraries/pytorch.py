@@ -16,7 +16,7 @@ class _WithSlope(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, value: torch.Tensor, source: torch.Tensor, slope: torch.Tensor) -> torch.Tensor:
         context.save_for_backward(value.isnan(), slope)
-        context.over_last_axis = slope.ndim > value.ndim
+        context.over_last_axis, context.source_type = slope.ndim > value.ndim, source.dtype
         return value.clone()  # The caller may change it in place.
 
     @staticmethod
@@ -25,7 +25,11 @@ class _WithSlope(torch.autograd.Function):
             raise RuntimeError("wfverify gives first derivatives only, so it cannot take create_graph=True")
         undefined, slope = context.saved_tensors
         factor = upstream.masked_fill(undefined & (upstream != 0), torch.nan)
-        return upstream, slope * (factor[..., None] if context.over_last_axis else factor), None
+        factor = factor[..., None] if context.over_last_axis else factor
+        if slope.is_cuda and context.source_type.itemsize == 2 and not torch.compiler.is_compiling():
+            # Rounded as it is written, which saves a float32 copy of the gradient.
+            return upstream, torch.mul(slope, factor, out=torch.empty_like(slope, dtype=context.source_type)), None
+        return upstream, slope * factor, None
 
 
 class _NoSlope(torch.autograd.Function):
@@ -93,6 +97,9 @@ class PyTorch(Library):
             )
         array = array.float() if array.dtype == torch.bfloat16 else array
         return array if array.is_cuda else array.numpy()
+
+    def bfloat16_bits(self, array: Any) -> torch.Tensor | None:
+        return array.detach().view(torch.uint16) if array.dtype == torch.bfloat16 else None
 
     def wrap(self, array: Array) -> torch.Tensor:
         if isinstance(array, np.ndarray | np.generic):

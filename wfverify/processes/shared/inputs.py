@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from wfverify.backends import rows
 from wfverify.backends.keys import KeyStream
-from wfverify.backends.libraries import library_of
+from wfverify.backends.libraries import library_of, owner_of
 from wfverify.backends.place import Place, locate
 from wfverify.kernels import validation
 from wfverify.kernels.lineages import SHORTEST_TIME
@@ -83,7 +83,7 @@ def times(place: Place, tau: Any, name: str = "tau", shortest: float = SHORTEST_
     """float64 times from `shortest` to infinity, or 0 if `zero` allows it. Times given on the host stay there."""
     if type(tau) is float and tau >= shortest and tau > 0:
         return np.array(tau)
-    given = numbers(place, name, library_of(tau).constant(tau, name))
+    given = numbers(place, name, owner_of(tau).constant(tau, name))
     value = given.astype(np.float64, copy=False)
     least = shortest * (1 - 1e-6)  # The limit itself may have been rounded down, to float32 or by arithmetic.
 
@@ -261,7 +261,7 @@ def seed_key(rng: Any) -> Key:
     if rng is None:
         return np.uint64(secrets.randbits(64))
     try:
-        rng = np.random.default_rng(library_of(rng).seed(rng))
+        rng = np.random.default_rng(owner_of(rng).seed(rng))
     except (TypeError, ValueError):
         raise ValueError(f"rng must be a NumPy or PyTorch Generator, a JAX key, a seed or None, got {rng!r}") from None
     if type(rng.bit_generator) is np.random.PCG64:  # NumPy's default: the same 64 bits, much sooner.

@@ -176,7 +176,7 @@ class Observed:
         """A loss of the `Observation`, with its slope attached as the gradient in the logits and the evidence."""
         sloped = self._varies() or library_of(logits).needs_gradient(logits)
         dtype = "float32" if str(getattr(logits, "dtype", "")).endswith(("float32", "float16")) else "float64"
-        types = [((), dtype), ((self.process.letters,), dtype)] if sloped else [((), dtype)]
+        types: list[ResultType] = [((), dtype), ((self.process.letters,), dtype)] if sloped else [((), dtype)]
         results = self._call(term, types, {"logits": logits, "tokens": tokens}, sloped=sloped)
         if not sloped:
             return results[0]
