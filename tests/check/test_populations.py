@@ -74,8 +74,8 @@ def test_the_diffusion_stands_in_for_the_chain_as_closely_as_it_says(generations
     limit, edges = replace(exact, largest_exact=10), exact.edges([0])
     assert (exact.route, limit.route) == ("chain", "diffusion")
     truth = exact.cdf([0], edges)
-    assert (limit.cdf([0], edges - limit.blur) - limit.rounding <= truth).all()
-    assert (limit.cdf([0], edges + limit.blur) + limit.rounding >= truth).all()
+    assert (limit.cdf([0], edges - limit.position_error) - limit.rounding <= truth).all()
+    assert (limit.cdf([0], edges + limit.position_error) + limit.rounding >= truth).all()
 
 
 def test_a_sample_of_the_chain_is_a_hypergeometric_mixture():

@@ -19,7 +19,7 @@ from wfverify.processes.simplex.selection import (
     _fewest_lineages,
     read_selection,
 )
-from wfverify.truth.bridges import kimura_chance, wright_law
+from wfverify.truth.bridges import fixation_probability, wright_law
 from wfverify.truth.laws import Diffusion
 from wfverify.truth.selection import selected_cdf, selected_moments
 
@@ -42,7 +42,7 @@ def test_the_truths_agree_with_wright_and_kimura_and_each_other(selection):
     wright = wright_law(3.0, [0.4, 0.6], np.array(selection)).cdf([0], GRID)
     np.testing.assert_allclose(selected_cdf(GRID, [0.3, 0.7], 30.0, **process), wright, atol=1e-8)
     lost = selected_cdf(0.5, [0.3, 0.7], 200.0, psi=0.0, pi=[0.5, 0.5], selection=selection)
-    assert 1 - lost == pytest.approx(kimura_chance(0.3, np.array(selection)), abs=1e-8)
+    assert 1 - lost == pytest.approx(fixation_probability(0.3, np.array(selection)), abs=1e-8)
 
     process["epochs"] = [(0.05, 0.3), (0.1, 1.5)]
     nodes, weights = np.polynomial.legendre.leggauss(200)
@@ -108,14 +108,14 @@ def test_equal_forms_of_selection_give_equal_laws():
 def test_without_mutation_an_infinite_time_ends_in_fixation():
     x = WrightFisher(0.0, [0.5, 0.5]).sample([0.2, 0.8], np.inf, size=3000, selection=[2, 0], rng=0)
     assert set(np.unique(x)) == {0, 1}
-    assert stats.binomtest(int(x[:, 0].sum()), 3000, kimura_chance(0.2, np.array([2, 0]))).pvalue > 1e-6
+    assert stats.binomtest(int(x[:, 0].sum()), 3000, fixation_probability(0.2, np.array([2, 0]))).pvalue > 1e-6
 
 
 def test_without_mutation_diploids_end_in_fixation_too():
     dominance = np.array([[2.0, 3.0], [3.0, 0.0]])
     x = WrightFisher(0.0, [0.5, 0.5]).sample([0.2, 0.8], np.inf, size=3000, selection=dominance, rng=0)
     assert set(np.unique(x)) == {0, 1}
-    assert stats.binomtest(int(x[:, 0].sum()), 3000, kimura_chance(0.2, dominance)).pvalue > 1e-6
+    assert stats.binomtest(int(x[:, 0].sum()), 3000, fixation_probability(0.2, dominance)).pvalue > 1e-6
 
 
 @pytest.mark.parametrize("psi", [0.5, 6.0])

@@ -16,7 +16,7 @@ CYCLE = [[-1, 1, 0], [0, -1, 1], [4, 0, -4]]
 @pytest.mark.parametrize("process", [MutationOnly(CYCLE, 5), Moran(1.5, PI, 5)], ids=repr)
 def test_the_concrete_score_is_the_ratio_of_the_marginal_law(process):
     law = nodes_of(process, 0.4)
-    marginal = dict(zip(map(tuple, law.states), PRIOR @ law.chances, strict=True))
+    marginal = dict(zip(map(tuple, law.states), PRIOR @ law.probabilities, strict=True))
     scores, unit = process.concrete_score(np.log(PRIOR), law.states, 0.4), np.eye(3, dtype=int)
     for state, score in zip(law.states, scores, strict=True):
         for i, j in permutations(range(3), 2):
@@ -64,7 +64,7 @@ def test_a_simplex_step_follows_the_guided_drift_and_stays_inside(guidance):
 )
 def test_prior_kl(process, tau):
     law = nodes_of(process, tau)
-    truth = rel_entr(law.chances, law.prior).sum(axis=1)
+    truth = rel_entr(law.probabilities, law.prior).sum(axis=1)
     np.testing.assert_allclose(process.prior_kl(np.arange(process.letters), tau), truth, rtol=1e-6, atol=1e-10)
 
 

@@ -31,7 +31,7 @@ def test_truths_need_nothing_but_the_arguments(process):
     for logs in (true_law(bare).log_evidence(state, 0.5), reference.twin_of(bare).log_evidence(state, 0.5)):
         found = np.exp(logs.astype(float))
         np.testing.assert_allclose(found / found.sum(), expected / expected.sum(), rtol=1e-6)
-    np.testing.assert_allclose(nodes_of(bare, 0.5).chances.sum(axis=1), np.ones(process.letters))
+    np.testing.assert_allclose(nodes_of(bare, 0.5).probabilities.sum(axis=1), np.ones(process.letters))
 
 
 @pytest.mark.parametrize(

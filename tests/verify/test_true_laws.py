@@ -5,7 +5,7 @@ import pytest
 from scipy.special import softmax
 
 from wfverify import Discrete, Gaussian, Moran, MutationOnly, WrightFisher, rates, reference
-from wfverify.checks.calls.setting import true_law
+from wfverify.truth.process_laws import true_law
 
 CHAIN = [[-1, 1, 0, 0], [0.1, -0.4, 0.3, 0], [0, 0.2, -1.1, 0.9], [0, 0, 2, -2]]
 PROCESSES = [
@@ -26,7 +26,7 @@ PROCESSES = [
 def test_evidence_and_loss_agree_with_the_twins(process, tau):
     law, twin, rng = true_law(process), reference.twin_of(process), np.random.default_rng(0)
     tokens = np.arange(3)
-    states = law.corners(rng, tokens, 3.0)
+    states = law.extreme_states(rng, tokens, 3.0)
     evidence, true = law.log_evidence(states, tau), twin.log_evidence(states, tau).astype(float)
     tokens = np.where(evidence[tokens, tokens] > -np.inf, tokens, evidence.argmax(axis=1))
     evidence, true = (values - values.max(axis=1, keepdims=True) for values in (evidence, true))

@@ -33,20 +33,22 @@ def close(value, truth, digits=29):
 @pytest.mark.parametrize("process", SMALL, ids=str)
 def test_evidence_and_prior_kl_follow_from_the_law(process):
     nodes, twin = nodes_of(process, 0.4), reference.twin_of(process)
-    likely = np.flatnonzero(nodes.chances.max(axis=0) > 1e-6)
+    likely = np.flatnonzero(nodes.probabilities.max(axis=0) > 1e-6)
     some = likely[:: len(likely) // 12 + 1]
     posterior = softmax(twin.log_evidence(nodes.states[some], 0.4).astype(float), axis=-1)
-    assert posterior == pytest.approx((nodes.chances / nodes.chances.sum(axis=0).clip(1e-300)).T[some], abs=1e-12)
-    divergences = kl_div(nodes.chances, nodes.prior).sum(axis=1)
+    assert posterior == pytest.approx(
+        (nodes.probabilities / nodes.probabilities.sum(axis=0).clip(1e-300)).T[some], abs=1e-12
+    )
+    divergences = kl_div(nodes.probabilities, nodes.prior).sum(axis=1)
     assert twin.prior_kl([0, 1, 2], 0.4).astype(float) == pytest.approx(divergences, rel=1e-8)
 
 
 @pytest.mark.parametrize("process", COUNTING, ids=str)
 def test_the_jump_loss_is_the_sum_over_neighbours(process):
     nodes, twin = nodes_of(process, 0.4), reference.twin_of(process)
-    chances = dict(zip(map(tuple, nodes.states), nodes.chances.T, strict=True))
+    chances = dict(zip(map(tuple, nodes.states), nodes.probabilities.T, strict=True))
     unit = np.eye(nodes.states.shape[1], dtype=int)
-    for state in nodes.states[nodes.chances[1] > 0]:
+    for state in nodes.states[nodes.probabilities[1] > 0]:
         here, total = chances[tuple(state)], 0
         weights = np.exp(LOGITS) * (here > 0) / (np.exp(LOGITS) @ here)
         for new, old in permutations(range(len(state)), 2):
@@ -66,10 +68,10 @@ def test_the_exact_predictors_loss_is_the_rate_at_which_the_letter_is_forgotten(
 
     def doubt(tau):
         nodes = nodes_of(process, tau)
-        return -nodes.chances[0] @ np.log(0.3 * nodes.chances[0] / (np.exp(logits) @ nodes.chances))
+        return -nodes.probabilities[0] @ np.log(0.3 * nodes.probabilities[0] / (np.exp(logits) @ nodes.probabilities))
 
     nodes = nodes_of(process, 0.4)
-    loss = nodes.chances[0] @ twin.loss_rate(logits, 0, nodes.states, 0.4).astype(float)
+    loss = nodes.probabilities[0] @ twin.loss_rate(logits, 0, nodes.states, 0.4).astype(float)
     assert loss == pytest.approx((doubt(0.40001) - doubt(0.39999)) / 2e-5, rel=1e-7)
 
 

@@ -152,7 +152,7 @@ class _Grid:
         if self.lattice:
             ends = np.array([np.ceil(ends[0] * self.lattice), np.floor(ends[1] * self.lattice)]) / self.lattice
         first, last = (replace(self.law, x0=(x, 1 - x)) for x in ends.clip(0, 1).tolist())
-        edges, blur = _quantiles(first, 0, _LEVELS), self.blur + self.law.blur
+        edges, blur = _quantiles(first, 0, _LEVELS), self.blur + self.law.position_error
         high = widened(first.cdf([0], edges + blur), 1, first)
         self.table[:, cell] = edges, widened(last.cdf([0], edges - blur), -1, last), high
 

@@ -28,7 +28,7 @@ from wfverify.checks.statistics.measure import measure
 from wfverify.checks.verdict import judge_law
 from wfverify.processes.simplex.neutral import Method
 from wfverify.results import Outcome
-from wfverify.truth.bridges import kimura_chance, wright_law
+from wfverify.truth.bridges import fixation_probability, wright_law
 
 Selection = list[float] | list[list[float]]
 Pair = Annotated[Point, Field(max_length=2)]
@@ -98,7 +98,7 @@ def kimura_fixation(
     """Without mutation, a selected letter takes over with Kimura's probability. By `tau` it must have, or be lost."""
     source = Sampler(0.0, x0, x0, tau, selection=selection)
     lost = context.total(partial(_count_fates, source), draws, width=2)["lost"]
-    fixed = kimura_chance(x0[0], np.array(selection))
+    fixed = fixation_probability(x0[0], np.array(selection))
     true, names = np.array([1 - fixed, fixed]), ["draws had lost letter 0", "draws had fixed letter 0"]
     measured = Counts(lost, draws, true - 1e-8, true + 1e-8, name=names)
     return judge(measured, significance=context.false_alarm, draws=draws)

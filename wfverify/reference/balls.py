@@ -1,4 +1,4 @@
-"""Arithmetic on balls, a midpoint with a radius, at a precision that rises until the digits asked for hold."""
+"""Ball arithmetic (a midpoint with a radius), at a precision that rises until the digits asked for hold."""
 
 import math
 import threading
@@ -34,7 +34,7 @@ def rounding() -> arb:
     return arb((1, -ctx.prec))
 
 
-def settled(compute: Callable[[], Any], digits: int, floor: float = 0) -> Any:
+def to_digits(compute: Callable[[], Any], digits: int, floor: float = 0) -> Any:
     """The ball or balls that `compute` returns, as mpmath numbers within 10**-digits · max(floor, |value|)."""
     if not 1 <= digits <= MOST_DIGITS:
         raise ValueError(f"digits must be from 1 to {MOST_DIGITS}, got {digits}")
@@ -47,7 +47,7 @@ def settled(compute: Callable[[], Any], digits: int, floor: float = 0) -> Any:
     raise ArithmeticError(f"{digits} digits are out of reach here: too many cancel")
 
 
-def remembered(function: Callable[..., T], size: int) -> Callable[..., T]:
+def cached_by_precision(function: Callable[..., T], size: int) -> Callable[..., T]:
     """`function` with a cache that keeps precisions apart."""
     cached = lru_cache(size)(lambda bits, *arguments: function(*arguments))
     return lambda *arguments: cached(ctx.prec, *arguments)

@@ -10,7 +10,7 @@ from flint import arb, ctx
 from numpy.typing import ArrayLike
 
 from wfverify.reference import spectral
-from wfverify.reference.balls import precision, settled
+from wfverify.reference.balls import precision, to_digits
 from wfverify.reference.lineages import Route, read_times
 from wfverify.reference.mixture import Mixture
 
@@ -176,7 +176,7 @@ class Density:
     def each_letter(self, function: Callable[..., arb], x: ArrayLike, tau: ArrayLike, digits: int) -> Any:
         @cache
         def one(x: float, a: float, tau: float) -> Any:
-            return settled(lambda: function(self._coordinate(x), arb(a), tau), digits)
+            return to_digits(lambda: function(self._coordinate(x), arb(a), tau), digits)
 
         x = simplex_points("x", x, len(self.alpha), logs=self.log_input)
         with np.errstate(all="ignore"):
@@ -186,7 +186,7 @@ class Density:
         self, function: Callable[..., Any], shape: str, x: ArrayLike, x0: ArrayLike, tau: ArrayLike, digits: int
     ) -> Any:
         def one(x: np.ndarray, x0: np.ndarray, tau: float) -> Any:
-            return settled(lambda: function(list(map(self._coordinate, x.tolist())), x0, float(tau)), digits, floor=1)
+            return to_digits(lambda: function(list(map(self._coordinate, x.tolist())), x0, float(tau)), digits, floor=1)
 
         x, x0 = simplex_points("x", x, len(self.alpha), logs=self.log_input), simplex_points("x0", x0, len(self.alpha))
         each = np.vectorize(one, [object], signature=f"(c),(c),()->{shape}")

@@ -1,10 +1,11 @@
-"""q_m(τ), the law of the number of surviving lineages, by inverting its Laplace transform.
+"""q_m(τ), the law of the number of lineages that survive in the coalescent, by inverting its Laplace transform.
 
 With λ_m = m(m + ψ − 1)/2, n = m + (ψ − 1)/2 and w = √(n² − 2u),
 
     q_m(τ) = (1/2πi) ∫ Γ(n + 1 + w) Γ(n + 1 − w) exp((u − λ_m)τ) / (u Γ(m + 1) Γ(m + ψ)) du.
 
-Along a parabola through the saddle point nothing cancels, so the cost does not grow as τ falls.
+This is the Bromwich integral. Along a parabola through the saddle point, close to the path of steepest descent,
+nothing cancels, so the cost does not grow as τ falls.
 """
 
 import math
@@ -16,7 +17,7 @@ from flint import acb, arb, ctx
 from numpy.typing import ArrayLike
 
 from wfverify.reference import spectral
-from wfverify.reference.balls import rounding, settled
+from wfverify.reference.balls import rounding, to_digits
 from wfverify.reference.sums import trapezoid
 
 Route = Literal["auto", "contour", "spectral"]
@@ -51,13 +52,14 @@ def lineage_logpmf(m: ArrayLike, tau: ArrayLike, *, psi: float, digits: int = 30
     def one(m: float, tau: float) -> Any:
         if not (m >= 0 and float(m).is_integer()):
             raise ValueError(f"m must be a whole number from 0, got {m}")
-        return settled(lambda: log_q(float(m), tau, arb(float(psi)), route), digits)
+        return to_digits(lambda: log_q(float(m), tau, arb(float(psi)), route), digits)
 
     with np.errstate(all="ignore"):
         return np.frompyfunc(one, 2, 1)(m, read_times(tau, psi, route))
 
 
 def read_times(tau: ArrayLike, psi: float, route: Route = "auto") -> np.ndarray:
+    """Validates τ, ψ and the route, and returns τ as an array."""
     if route not in get_args(Route):
         raise ValueError(f"route must be one of {get_args(Route)}, got {route!r}")
     if not 0 <= psi < math.inf:
@@ -87,6 +89,7 @@ def _log_q(m: float, tau: float, psi: arb, route: Route, bits: int) -> arb:
 
 
 def _contour(m: arb, tau: float, psi: arb) -> arb:
+    """log q_m, by the trapezoid rule along the parabola."""
     n = m + (psi - 1) / 2
 
     def exponent(u: acb) -> acb:
@@ -96,20 +99,21 @@ def _contour(m: arb, tau: float, psi: arb) -> arb:
     def on_axis(u: float, offsets: tuple[int, ...]) -> list[arb]:
         return [exponent(acb(arb(u) * (1 + offset / 1024))).real for offset in offsets]
 
+    # The saddle point is the minimum on the real axis. Bisect on the sign of the slope.
     low, high = 0.5 / tau, (4 + 20 / tau) / tau
     while high > low * (1 + min(math.sqrt(tau), 0.5) / 4):
         middle = math.sqrt(low) * math.sqrt(high)
         before, after = on_axis(middle, (-1, 1))
         low, high = (low, middle) if after > before else (middle, high)
 
-    # In units of the saddle. These only shape the contour, and may be rough.
+    # Finite differences, in units of the saddle. They only shape the contour, and may be rough.
     before, peak, after, beyond = on_axis(high, (-1, 0, 1, 2))
     second, third = float(before - 2 * peak + after) * 1024**2, float(beyond - 3 * after + 3 * peak - before) * 1024**3
-    width, bend = 1 / math.sqrt(second), -third / (6 * second)
+    width, curvature = 1 / math.sqrt(second), -third / (6 * second)
 
     def integrand(node: float) -> arb:
         v = arb(width) * node
-        return ((exponent(high * acb(1 - bend * v * v, v)) - peak).exp() * acb(1, 2 * bend * v)).real
+        return ((exponent(high * acb(1 - curvature * v * v, v)) - peak).exp() * acb(1, 2 * curvature * v)).real
 
     # Halving the step squares the error, or better.
     integral = trapezoid(integrand, rounding().sqrt(), rounding()) * width * high / arb.pi()

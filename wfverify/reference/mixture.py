@@ -1,4 +1,4 @@
-"""Evidence and density as mixtures over the number of surviving lineages. Every term is positive."""
+"""Evidence and density as mixtures over the coalescent's surviving lineages. Every term is positive."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -25,6 +25,7 @@ class Mixture:
     route: Route = "auto"
 
     def log_weight(self, m: int) -> arb:
+        """log(q_m (ψ)_m)."""
         return _log_weight(self, m, ctx.prec)
 
     def from_vertex(self, x: arb, a: arb) -> tuple[arb, arb]:
@@ -36,7 +37,7 @@ class Mixture:
         return sum(terms.values()), sum(m * term for m, term in terms.items()) / x
 
     def of_count(self, n: arb | int, copies: int, a: arb) -> arb:
-        """Σ_m q_m (ψ)_m (a + n)_m / ((a)_m (ψ + ζ)_m): the chance of a count n of ζ, over its stationary chance."""
+        """Σ_m q_m (ψ)_m (a + n)_m / ((a)_m (ψ + ζ)_m): P(a count n of ζ), over its stationary value."""
         above, below = a + n, self.psi + copies
         terms = peak_terms(lambda m: self.log_weight(m) + (above.rising(m) / (a.rising(m) * below.rising(m))).log())
         return sum(terms.values())
@@ -54,6 +55,7 @@ class Mixture:
             return peak_terms(log_term, peak)
 
         factors = [Window.of_0f1(a, y * z) for a, y in zip(alpha, products, strict=True)]
+        # Prefix and suffix products give each derivative with two more multiplications.
         before = list(accumulate(factors, mul, initial=ONE))
         main = terms(before[-1], 0)
         if not before[-1][max(main, key=lambda m: main[m].mid())] * 2**24 > before[-1].series(1):
@@ -71,7 +73,7 @@ class Mixture:
         return self.log_weight(m) + arb(m + 1).lgamma()
 
     def _tilt(self, products: Sequence[arb], alpha: Sequence[arb]) -> tuple[arb, int]:
-        """The z at which the product of the 0F1 peaks at the same m as the whole sum does, and that m."""
+        """Exponential tilting: the z at which the product of the 0F1 peaks at the same m as the sum, and that m."""
         a, y = np.array([[*map(float, alpha)], [*map(float, products)]])
 
         def peak(log_z: float) -> int:

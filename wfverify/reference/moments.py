@@ -1,4 +1,4 @@
-"""Mixed moments from the generator alone, with no use of the lineage law."""
+"""Mixed moments from the generator alone, with no use of the coalescent: they solve a triangular system of ODEs."""
 
 import math
 from collections.abc import Iterable, Sequence

@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 from flint import arb
 
-from wfverify.reference.balls import log, remembered, rounding, to_balls
+from wfverify.reference.balls import cached_by_precision, log, rounding, to_balls
 from wfverify.reference.density import Density, simplex_points
 from wfverify.reference.lineages import read_times
 from wfverify.reference.mixture import Mixture
 from wfverify.reference.moments import central_moments
 from wfverify.reference.parameters import Parameters
 from wfverify.reference.sums import smooth_sum, trapezoid
-from wfverify.reference.transitions import MatrixExponential, RedrawRates
+from wfverify.reference.transitions import MatrixExponential, ParentIndependentRates
 from wfverify.reference.twin import Twin, jump_loss, read_counts, whole_numbers
 
 
@@ -50,27 +50,31 @@ class MutationOnlyTwin(Twin):
     def __init__(self, given: Parameters, digits: int) -> None:
         self.letters, self.states, self.copies, self.digits = given.letters, given.states, given.copies, digits
         general = given.arrivals is None
-        kind: Callable[..., MatrixExponential | RedrawRates] = MatrixExponential if general else RedrawRates
+        kind: Callable[..., MatrixExponential | ParentIndependentRates] = (
+            MatrixExponential if general else ParentIndependentRates
+        )
         rates = given.rate_matrix if general else given.arrivals
-        self._transitions = remembered(partial(kind, rates, self.letters), 8)
+        self._transitions = cached_by_precision(partial(kind, rates, self.letters), 8)
 
     def _occupied(self, state: np.ndarray) -> list[tuple[int, int]]:
-        return [(held, count) for held, count in enumerate(read_counts(state, self.states, self.copies)) if count]
+        return [(current, count) for current, count in enumerate(read_counts(state, self.states, self.copies)) if count]
 
     def _likelihoods(self, state: np.ndarray, tau: float) -> np.ndarray:
-        chances = self._transitions(tau)
-        return _over_largest(np.prod([chances.column(held) ** count for held, count in self._occupied(state)], axis=0))
+        probabilities = self._transitions(tau)
+        return _over_largest(
+            np.prod([probabilities.column(current) ** count for current, count in self._occupied(state)], axis=0)
+        )
 
     def _loss_rate(self, posterior: np.ndarray, token: int, state: np.ndarray, tau: float) -> arb:
         """A copy in state i came from j at the rate L[j, i], with the ratio P[b, j]/P[b, i]."""
-        chances = self._transitions(tau)
-        truth = chances.row(token)
+        probabilities = self._transitions(tau)
+        truth = probabilities.row(token)
 
         def jumps() -> Iterator[tuple[arb, arb, arb]]:
-            for held, count in self._occupied(state):
-                predicted = chances.push(_shares(posterior, chances.column(held)))
-                every = zip(chances.into(held) * count, truth / truth[held], predicted, strict=True)
-                yield from (jump for source, jump in enumerate(every) if source != held)
+            for current, count in self._occupied(state):
+                predicted = probabilities.push(_shares(posterior, probabilities.column(current)))
+                every = zip(probabilities.into(current) * count, truth / truth[current], predicted, strict=True)
+                yield from (jump for source, jump in enumerate(every) if source != current)
 
         return jump_loss(jumps())
 
@@ -107,7 +111,7 @@ class GaussianTwin(Twin):
 
     def _loss_rate(self, posterior: np.ndarray, token: int, state: np.ndarray, tau: float) -> arb:
         signal, variance = self._signal_and_variance(tau)
-        error = _miss(posterior, token) @ self.embedding * (signal / variance)
+        error = _residual(posterior, token) @ self.embedding * (signal / variance)
         return error @ error
 
     def _prior_kl(self, token: int, tau: float) -> arb:
@@ -122,7 +126,7 @@ class ReproductionTwin(Twin):
     def __init__(self, given: Parameters, digits: int) -> None:
         self.density, self.letters, self.digits = Density(given.psi, given.pi), given.letters, digits
         self.psi, self.alpha = self.density.psi, self.density.alpha.tolist()
-        self._divergence_of = remembered(self._divergence, 1024)
+        self._divergence_of = cached_by_precision(self._divergence, 1024)
 
     @abstractmethod
     def _divergence(self, a: float, tau: float) -> arb:
@@ -141,7 +145,7 @@ class MoranTwin(ReproductionTwin):
     def __init__(self, given: Parameters, digits: int) -> None:
         super().__init__(given, digits)
         self.copies = given.copies
-        self._ratio = remembered(lambda n, a, tau: self._mixture(tau).of_count(n, self.copies, arb(a)), 2**18)
+        self._ratio = cached_by_precision(lambda n, a, tau: self._mixture(tau).of_count(n, self.copies, arb(a)), 2**18)
 
     def _likelihoods(self, state: np.ndarray, tau: float) -> np.ndarray:
         counts = read_counts(state, self.letters, self.copies)
@@ -186,7 +190,7 @@ class WrightFisherTwin(ReproductionTwin):
 
     def __init__(self, given: Parameters, digits: int) -> None:
         super().__init__(given, digits)
-        self._evidence = remembered(lambda x, a, tau: self._mixture(tau).from_vertex(arb(x), arb(a)), 2**18)
+        self._evidence = cached_by_precision(lambda x, a, tau: self._mixture(tau).from_vertex(arb(x), arb(a)), 2**18)
 
     def _values_and_slopes(self, state: np.ndarray, tau: float) -> np.ndarray:
         x = simplex_points("state", state, self.letters).tolist()
@@ -198,12 +202,12 @@ class WrightFisherTwin(ReproductionTwin):
     def _loss_rate(self, posterior: np.ndarray, token: int, state: np.ndarray, tau: float) -> arb:
         """Half the variance, under the frequencies x, of the score's error (e_b − posterior) G′/G."""
         x, (values, slopes) = to_balls(state.astype(float)), self._values_and_slopes(state, tau)
-        error = _miss(posterior, token) * slopes / values
+        error = _residual(posterior, token) * slopes / values
         error = error - x @ error
         return x @ (error * error) / 2
 
     def _divergence(self, a: float, tau: float) -> arb:
-        """∫ Beta(x; a, ψ − a) G log G dx, in the logit of x, stretched by sinh to hold tails as long as 1/α."""
+        """∫ Beta(x; a, ψ − a) G log G dx, in the logit of x, with a sinh substitution for tails as long as 1/α."""
         own, rest, mixture = arb(a), self.psi - a, self._mixture(tau)
         shares = [float(own / self.psi), float(rest / self.psi)]
         means, (variance,) = central_moments([(2, 0)], [1, 0], tau, psi=float(self.psi), pi=shares)
@@ -229,16 +233,18 @@ TWINS: dict[str, Callable[[Parameters, int], Twin]] = {
 }
 
 
-def _miss(posterior: np.ndarray, token: int) -> np.ndarray:
+def _residual(posterior: np.ndarray, token: int) -> np.ndarray:
     """e_b − posterior, with no cancellation where the posterior is sure of b."""
-    miss = -posterior
-    miss[token] = np.delete(posterior, token).sum()
-    return miss
+    residual = -posterior
+    residual[token] = np.delete(posterior, token).sum()
+    return residual
 
 
-def _shares(posterior: np.ndarray, chances: np.ndarray) -> np.ndarray:
+def _shares(posterior: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
     """A letter that cannot give the state has no posterior either, and counts for 0."""
-    return np.array([p if p.is_zero() else p / chance for p, chance in zip(posterior, chances, strict=True)], object)
+    return np.array(
+        [p if p.is_zero() else p / probability for p, probability in zip(posterior, probabilities, strict=True)], object
+    )
 
 
 def _over_largest(likelihoods: np.ndarray) -> np.ndarray:

@@ -36,7 +36,10 @@ def decays(tau: float, psi: arb, first: arb | int = 0) -> Iterator[arb]:
 
 
 def log_q(m: float, tau: float, psi: arb) -> arb:
-    """q_m = Σ_{k ≥ m} (−1)^(k−m) (2k + ψ − 1) (ψ + m)_(k−1) exp(−λ_k τ) / (m! (k − m)!), where m + ψ > 0."""
+    """Tavaré's alternating series for log q_m, where m + ψ > 0.
+
+    q_m = Σ_{k ≥ m} (−1)^(k−m) (2k + ψ − 1) (ψ + m)_(k−1) exp(−λ_k τ) / (m! (k − m)!)
+    """
     # The fewest lineages that can be left have a first term of exactly 1, which is kept apart from the rest.
     lead = int(m == 0 or (m == 1 and psi.is_zero()))
 
@@ -62,7 +65,7 @@ def from_vertex(x: arb, tau: float, psi: arb, a: arb, *, slope: bool = False) ->
 
 
 def from_point(x: Sequence[arb], x0: Sequence[arb], tau: float, alpha: Sequence[arb]) -> arb:
-    """The density over the stationary one."""
+    """The density over the stationary one, by its eigenfunction expansion."""
     if len(x) > MOST_LETTERS:
         raise ValueError(f"the spectral route needs a vertex for x0 with over {MOST_LETTERS} letters, got {len(x)}")
     return cancelling_sum(
@@ -79,7 +82,7 @@ def _likely_loss(tau: float, psi: arb) -> int:
 
 
 def _recurrence(n: int, a: arb, b: arb) -> tuple[arb, arb]:
-    """c and d of p_(n+1) = (x − c) p_n − d p_(n−1)."""
+    """c and d of the three-term recurrence p_(n+1) = (x − c) p_n − d p_(n−1) of the monic Jacobi polynomials."""
     s = a + b
     if n == 0:
         return a / s, arb(1)

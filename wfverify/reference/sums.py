@@ -39,7 +39,8 @@ def cancelling_sum(terms: Callable[[], Iterator[arb]], loss: int, lead: int = 0)
 def peak_terms(log_term: Callable[[int], arb], near: int | None = None) -> dict[int, arb]:
     """Weights on a few counts m that stand for all of exp(log_term(m)), m = 0, 1, …, which must be log-concave.
 
-    Over a peak of variance σ², k times every k-th term is the whole sum, to a relative exp(−σ²(1 − cos(2π/k))).
+    By Poisson summation, over a peak of variance σ², k times every k-th term is the whole sum, to a relative
+    exp(−σ²(1 − cos(2π/k))).
     Unless the peak is known to be `near` some m, k is a power of 2 that divides each m, so that peaks share terms.
     """
     at = cache(lambda m: log_term(m) if m >= 0 else arb.neg_inf())
@@ -49,9 +50,10 @@ def peak_terms(log_term: Callable[[int], arb], near: int | None = None) -> dict[
         return float(at(m))
 
     def fine(m: int, stride: int) -> bool:
-        bend = float(2 * at(m) - at(m - stride) - at(m + stride))
-        return stride**2 * (1 - math.cos(2 * math.pi / stride)) > depth * bend
+        curvature = float(2 * at(m) - at(m - stride) - at(m + stride))
+        return stride**2 * (1 - math.cos(2 * math.pi / stride)) > depth * curvature
 
+    # Climb to the peak with ever shorter strides, and stop at the first that resolves it.
     if near is None:
         stride = 1
         while height(2 * stride) > height(stride):
@@ -96,19 +98,20 @@ def trapezoid(function: Callable[[float], arb], agreement: arb, negligible: arb,
 def smooth_sum(term: Callable[[arb], arb], last: int) -> arb:
     """Σ term(n) for n = 0, …, last, where `term` varies no faster than a Poisson law does at that distance from an end.
 
-    Error functions part the two ends from the middle so smoothly that the middle's sum equals its integral.
+    A partition of unity, made of error functions, parts the two ends from the middle so smoothly that the
+    middle's sum equals its integral.
     """
     if last < FEW_TERMS:
         return sum((term(arb(n)) for n in range(last + 1)), arb(0))
     depth = ctx.prec * math.log(2)
-    width, reach = math.sqrt(depth) / math.pi, depth / math.pi
+    width, margin = math.sqrt(depth) / math.pi, depth / math.pi
 
     def middle(n: arb) -> arb:
         return ((depth - n) / width).erfc() / 2
 
     def integrand(logit: float) -> arb:
         n = last / (1 + arb(logit).exp())
-        return middle(n) * (term(n) + term(last - n)) * n * (last - n) / last if n > depth - reach else arb(0)
+        return middle(n) * (term(n) + term(last - n)) * n * (last - n) / last if n > depth - margin else arb(0)
 
-    ends = sum((1 - middle(n)) * (term(n) + term(last - n)) for n in map(arb, range(int(depth + reach))))
+    ends = sum((1 - middle(n)) * (term(n) + term(last - n)) for n in map(arb, range(int(depth + margin))))
     return ends + trapezoid(integrand, rounding() * 2**32, arb(0), ends)

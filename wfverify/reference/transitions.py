@@ -8,8 +8,9 @@ from flint import arb, arb_mat
 from wfverify.reference.balls import to_balls
 
 
-def divergence(chances: np.ndarray, prior: np.ndarray) -> arb:
-    return sum((p * (p / q).log() for p, q in zip(chances, prior, strict=True) if not p.is_zero()), arb(0))
+def divergence(probabilities: np.ndarray, prior: np.ndarray) -> arb:
+    """The Kullback–Leibler divergence of two discrete laws."""
+    return sum((p * (p / q).log() for p, q in zip(probabilities, prior, strict=True) if not p.is_zero()), arb(0))
 
 
 class MatrixExponential:
@@ -40,15 +41,15 @@ class MatrixExponential:
     @cached_property
     def _prior(self) -> np.ndarray:
         """The stationary law if every state leads to every other, and else the mean of the letters' laws."""
-        if any(chance.is_zero() for chance in self.matrix.flat):
+        if any(probability.is_zero() for probability in self.matrix.flat):
             return self.rows.sum(axis=0) / len(self.rows)
         states = len(self.matrix)
         balance = arb_mat([[1] * states, *self.generator.T[1:].tolist()])
         return np.array(balance.solve(arb_mat([[1]] + [[0]] * (states - 1)), nonstop=True).entries(), object)
 
 
-class RedrawRates:
-    """The same for rates `arrivals[to]` from every state: P = exp(−sτ) I + (1 − exp(−sτ)) arrivals/s, s their sum."""
+class ParentIndependentRates:
+    """For rates `arrivals[to]` from every state: P = exp(−sτ) I + (1 − exp(−sτ)) arrivals/s, with s their sum."""
 
     def __init__(self, arrivals: np.ndarray, letters: int, tau: float) -> None:
         self.letters, self.arrivals, self.irreducible = letters, to_balls(arrivals), bool(arrivals.all())

@@ -1,4 +1,4 @@
-"""What the twins of the five processes share: their public calls, and the loss of a jump."""
+"""A twin is a process in arbitrary precision. All five share this: the public calls, and the loss of a jump."""
 
 import math
 from abc import ABC, abstractmethod
@@ -10,7 +10,7 @@ import numpy as np
 from flint import arb
 from numpy.typing import ArrayLike
 
-from wfverify.reference.balls import log, settled, to_balls
+from wfverify.reference.balls import log, to_balls, to_digits
 
 
 class Twin(ABC):
@@ -54,7 +54,7 @@ class Twin(ABC):
         """
 
         def one(state: np.ndarray, tau: float) -> np.ndarray:
-            return settled(lambda: list(map(log, self._likelihoods(state, float(tau)))), self.digits, floor=1)
+            return to_digits(lambda: list(map(log, self._likelihoods(state, float(tau)))), self.digits, floor=1)
 
         return _each(one, f"{self.state_axis},()->(c)", state, _times(tau))
 
@@ -124,7 +124,7 @@ class Twin(ABC):
 
     def _small(self, compute: Callable[[], arb]) -> Any:
         """A loss may be exactly 0, which has no significant digits."""
-        return settled(compute, self.digits, floor=10.0 ** -min(self.digits, 300))
+        return to_digits(compute, self.digits, floor=10.0 ** -min(self.digits, 300))
 
     def _tokens(self, tokens: ArrayLike) -> np.ndarray:
         return whole_numbers("tokens", tokens, self.letters - 1)

@@ -1,10 +1,13 @@
-"""The laws of bridges, as products of two transition laws, and Wright's and Kimura's laws under selection."""
+"""The laws of bridges, and Wright's and Kimura's laws under selection.
+
+By the Markov property, a bridge's density is the product of two transition densities, normalised by the
+Chapman–Kolmogorov equation.
+"""
 
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
-from itertools import combinations_with_replacement, permutations
 from typing import ClassVar
 
 import numpy as np
@@ -13,6 +16,7 @@ from scipy.special import expit, gammaln, log_expit, logit, logsumexp, roots_leg
 
 from wfverify.truth.laws import QUANTILES, Group, lumped
 from wfverify.truth.lineages import lineage_logs
+from wfverify.truth.nodes import moran_generator
 
 SHORTEST_MIXTURE_TIME = 0.01
 MOST_STATES = 1500
@@ -35,13 +39,14 @@ class TiltedBeta:
 
     moments: ClassVar[None] = None
     rounding: ClassVar[float] = 1e-8
-    blur: ClassVar[float] = 0.0
+    position_error: ClassVar[float] = 0.0
 
     def _log_density(self, logits: np.ndarray) -> np.ndarray:
         beta = self.a * log_expit(logits) + self.b * log_expit(-logits)
         return beta + sum(factor(logits.ravel()).reshape(logits.shape) for factor in self.factors)
 
     def _log_masses(self, low: np.ndarray, high: np.ndarray) -> np.ndarray:
+        """Of each interval of logits, by Gauss–Legendre quadrature."""
         nodes, weights = roots_legendre(6)
         half = (high - low)[:, None] / 2
         return logsumexp(self._log_density(low[:, None] + half * (nodes + 1)), b=half * weights, axis=1)
@@ -65,12 +70,12 @@ class TiltedBeta:
         logits = logit(np.clip(t, 0, 1))
         within = np.clip(logits, _KNOTS[0], _KNOTS[-1])
         knot = np.searchsorted(_KNOTS, within, side="right") - 1
-        chances = below[knot] + np.exp(self._log_masses(_KNOTS[knot], within) - log_total)
-        return np.where(t < 1, chances * np.exp(self.a * np.minimum(logits - within, 0)), 1.0)
+        probabilities = below[knot] + np.exp(self._log_masses(_KNOTS[knot], within) - log_total)
+        return np.where(t < 1, probabilities * np.exp(self.a * np.minimum(logits - within, 0)), 1.0)
 
 
 def _by_images(x: float, tau: float, logits: np.ndarray) -> np.ndarray:
-    """Where both α are ½, the angle 2 arcsin √x is a Brownian motion reflected at 0 and π."""
+    """The method of images: where both α are ½, the angle 2 arcsin √x is a Brownian motion reflected at 0 and π."""
     start, angles = 2 * math.atan2(math.sqrt(x), math.sqrt(1 - x)), 2 * np.arctan(np.exp(logits / 2))
     turns = 2 + math.ceil(1.5 * math.sqrt(tau))
     images = np.add.outer([start, -start], 2 * np.pi * np.arange(-turns, turns + 1)).reshape(-1, 1)
@@ -116,25 +121,16 @@ def bridge_law(
 def count_bridge_law(
     alpha: Sequence[float], letter: int, counts: Sequence[int], before: float, after: float
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The states of a Moran population, and their chances between a letter and `counts`, by the matrix exponential."""
+    """The states of a Moran population, and their law between a letter and `counts`, by the matrix exponential."""
     letters, copies = len(alpha), sum(counts)
     if math.comb(copies + letters - 1, copies) > MOST_STATES:
         raise ValueError(f"the population must have at most {MOST_STATES:,} states")
-    states = np.array(
-        [np.bincount(row, minlength=letters) for row in combinations_with_replacement(range(letters), copies)]
-    )
-    index, unit = {tuple(state): i for i, state in enumerate(states)}, np.eye(letters, dtype=int)
-    rates = np.zeros((len(states), len(states)))
-    for row, state in enumerate(states):
-        for i, j in permutations(range(letters), 2):
-            if state[j]:
-                rates[row, index[tuple(state + unit[i] - unit[j])]] = state[j] * (state[i] + alpha[i]) / 2
-    rates -= np.diag(rates.sum(axis=1))
-    start, end = index[tuple(copies * unit[letter])], index[tuple(counts)]
-    chances = linalg.expm(before * rates)[start] * linalg.expm(after * rates)[:, end]
-    if chances.sum() < 1e-7:
+    states, rates = moran_generator(alpha, copies)
+    start, end = states[:, letter].argmax(), (states == counts).all(axis=1).argmax()
+    probabilities = linalg.expm(before * rates)[start] * linalg.expm(after * rates)[:, end]
+    if probabilities.sum() < 1e-7:
         raise ValueError("the counts are too unlikely for the matrix exponential to give their bridge")
-    return states, np.maximum(chances, 0) / chances.sum()
+    return states, np.maximum(probabilities, 0) / probabilities.sum()
 
 
 def _twice_potential(selection: np.ndarray, x: np.ndarray) -> np.ndarray:
@@ -151,8 +147,8 @@ def wright_law(psi: float, pi: Sequence[float], selection: np.ndarray) -> Tilted
     return TiltedBeta(2, 0, psi * pi[0], psi * pi[1], (partial(_wright_factor, selection),))
 
 
-def kimura_chance(x: float, selection: np.ndarray) -> float:
-    """That the first of two letters, with no mutation, takes over from the frequency x: the scale function ∫e^{−2A}."""
+def fixation_probability(x: float, selection: np.ndarray) -> float:
+    """Kimura's probability that the first of two letters fixes from the frequency x: the scale function ∫e^{−2A}."""
     least = _twice_potential(selection, np.linspace(0, 1, 1001)).min()
     below, above = (
         integrate.quad(lambda y: np.exp(least - _twice_potential(selection, np.array(y))), *ends, epsabs=1e-14)[0]

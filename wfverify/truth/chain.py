@@ -71,8 +71,9 @@ def count_pmf(start: float, forces: Forces, epochs: Sequence[tuple[int, int]]) -
 
 
 def _binomial(copies: int, p: float) -> np.ndarray:
-    pmf, p, reach = np.zeros(copies + 1), min(p, 1), 6 * math.isqrt(copies) + 40
-    counts = np.arange(max(int(copies * p) - reach, 0), min(int(copies * p) + reach, copies) + 1)
+    """One generation from one start needs no nodes."""
+    pmf, p, half_width = np.zeros(copies + 1), min(p, 1), 6 * math.isqrt(copies) + 40
+    counts = np.arange(max(int(copies * p) - half_width, 0), min(int(copies * p) + half_width, copies) + 1)
     pmf[counts] = np.exp(-betaln(counts + 1, copies - counts + 1) + xlogy(counts, p) + xlog1py(copies - counts, -p))
     return pmf / pmf.sum()
 
@@ -149,10 +150,10 @@ def _binomials(copies: int) -> list[tuple[np.ndarray, np.ndarray]]:
     p = np.sin(np.linspace(0, np.pi / 2, last + 1))[:, None] ** 2
     ways = gammaln(copies + 1) - gammaln(counts + 1) - gammaln(copies - counts + 1)
     position = _position(copies, counts, copies - counts)
-    reach = _BELL_END * last / (9 * math.sqrt(copies))
+    margin = _BELL_END * last / (9 * math.sqrt(copies))
     blocks, totals = [], np.zeros(last + 1)
     for block in _blocks(copies + 1):
-        nodes = np.arange(max(int(position[block][0] - reach), 0), min(int(position[block][-1] + reach), last) + 1)
+        nodes = np.arange(max(int(position[block][0] - margin), 0), min(int(position[block][-1] + margin), last) + 1)
         logs = ways[block] + xlogy(counts[block], p[nodes]) + xlog1py(copies - counts[block], -p[nodes])
         binomials = np.exp(np.maximum(logs, -200))
         totals[nodes] += binomials.sum(axis=1)

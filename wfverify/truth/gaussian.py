@@ -1,4 +1,4 @@
-"""Gaussian diffusion on embedded letters."""
+"""Gaussian diffusion on embedded letters: an Ornstein–Uhlenbeck process, dX = −X dτ + √2 dW."""
 
 import math
 from dataclasses import dataclass
@@ -24,7 +24,7 @@ class GaussianLaw(ProcessLaw):
         return self.embedding.shape[1:]
 
     @property
-    def pace(self) -> float:
+    def relaxation_rate(self) -> float:
         return 2.0
 
     def schedule(self, tau: float) -> tuple[float, float]:
@@ -58,14 +58,15 @@ class GaussianLaw(ProcessLaw):
         (signal, variance), evidence = self.schedule(tau), self.log_evidence(states, tau)
 
         def loss(logits: np.ndarray) -> np.ndarray:
-            miss = (self.one_hot(tokens) - softmax(logits + evidence, axis=1)) @ self.embedding
-            return (signal / variance) ** 2 * np.sum(miss**2, axis=1)
+            residual = (self.one_hot(tokens) - softmax(logits + evidence, axis=1)) @ self.embedding
+            return (signal / variance) ** 2 * np.sum(residual**2, axis=1)
 
         return loss
 
-    def motion(
+    def drift_and_variance(
         self, posterior: np.ndarray, states: np.ndarray, tau: float, axes: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
         signal, variance = self.schedule(tau)
+        # The reverse drift adds twice the score, which Tweedie's formula gives from the posterior mean.
         mean = (states + 2 * (signal * posterior @ self.embedding - states) / variance) @ axes
         return mean, np.broadcast_to(2 * np.sum(axes**2, axis=0), mean.shape)

@@ -30,11 +30,12 @@ class OutOfReach(ValueError):
 
 
 def mass(point: Sequence[float], group: Group) -> float:
+    """The sum of a group's coordinates."""
     return min(math.fsum(point[i] for i in group), 1)
 
 
 def lumped(point: Sequence[float] | np.ndarray, group: Group) -> tuple[float, float]:
-    """The point as one of two letters: the group, and the rest."""
+    """The point as one of two letters: the group, and the rest. The neutral process is lumpable in this way."""
     inside = np.zeros(len(point), bool)
     inside[group] = True
     share, rest = np.asarray(point)[inside].sum(), np.asarray(point)[~inside].sum()
@@ -42,6 +43,8 @@ def lumped(point: Sequence[float] | np.ndarray, group: Group) -> tuple[float, fl
 
 
 class Law(Protocol):
+    """A law on the simplex, known through the CDFs of sums of letters and, if it has them, its mixed moments."""
+
     @property
     def letters(self) -> int: ...
 
@@ -53,7 +56,7 @@ class Law(Protocol):
         """The absolute error of `cdf`."""
 
     @property
-    def blur(self) -> float:
+    def position_error(self) -> float:
         """`cdf` may be that of a point this far away."""
 
     def groups(self) -> list[Group]:
@@ -68,7 +71,7 @@ class Law(Protocol):
 
 @dataclass(frozen=True)
 class Diffusion:
-    """The law at time `tau` from `x0`: a mixture of Dirichlets over the number of surviving lineages."""
+    """The law at time `tau` from `x0`: a Dirichlet mixture over the surviving lineages of the coalescent."""
 
     psi: float
     pi: Sequence[float]
@@ -76,7 +79,7 @@ class Diffusion:
     tau: float
     lineages: Lineages = "exact"
 
-    blur: ClassVar[float] = 0.0
+    position_error: ClassVar[float] = 0.0
 
     @property
     def letters(self) -> int:
@@ -92,7 +95,7 @@ class Diffusion:
         return 1e-14 * (self.psi + self.weights()[0][-1])
 
     def weights(self) -> tuple[np.ndarray, np.ndarray]:
-        """Numbers of lineages, and their chances."""
+        """Numbers of lineages, and their probabilities."""
         return lineage_weights(self.psi, self.tau, self.lineages)
 
     @property
@@ -130,6 +133,7 @@ class Diffusion:
         return fitted[(fitted > 1e-300) & (fitted < 1 - 1e-12)]
 
     def cdf(self, group: Group, t: np.ndarray) -> np.ndarray:
+        """A mixture of Beta CDFs: over the lineage count, and from the interior over its binomial split."""
         (start, _), (share, share_outside) = lumped(self.x0, group), lumped(self.pi, group)
         within = (t >= 0) & (t < 1)
         total = np.where(t < 1, 0.0, 1.0)
@@ -154,9 +158,9 @@ def _cdf_given_lineages(t: np.ndarray, m: int, start: float, a: float, b: float)
     Neighbouring incomplete beta functions differ by one elementary term, so summing by parts needs only the last.
     """
     deviation = math.sqrt(m * start * (1 - start))
-    reach = 9 * deviation + 12 if deviation else 0
-    low, high = max(math.floor(m * start - reach), 0), min(math.ceil(m * start + reach), m)
-    # In l, the terms for one t form a bell within this reach of t(a + b + m) − a. Where the window is long, one term
+    half_width = 9 * deviation + 12 if deviation else 0
+    low, high = max(math.floor(m * start - half_width), 0), min(math.ceil(m * start + half_width), m)
+    # In l, the terms for one t form a bell within `bell` of t(a + b + m) − a. Where the window is long, one term
     # in `stride` gives the same sum, provided that the window is widened to hold each bell that matters whole.
     bell, stride, certain = math.ceil(4.5 * math.sqrt(a + b + m)), 1, np.zeros(len(t), bool)
     if deviation > 30 and m - (high + 2 * bell) > 900:

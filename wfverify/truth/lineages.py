@@ -1,4 +1,4 @@
-"""The law of the lineage count as weights on a window of counts, for building the true law of a draw."""
+"""The number of lineages that survive in Kingman's coalescent with mutation, as weights on a window of counts."""
 
 import math
 from functools import lru_cache
@@ -40,14 +40,14 @@ def lineage_weights(
     the sum over those equals the whole sum to rounding, as the trapezoid rule does on a bell curve.
     """
     mean, deviation = griffiths_moments(psi, tau)
-    fewest, reach = 0 if psi else 1, 9 * deviation + 12
+    fewest, half_width = 0 if psi else 1, 9 * deviation + 12
     stride = int(deviation / 3) if thin and deviation > 9 else 1
-    m = np.arange(max(int(mean - reach), fewest), int(mean + reach) + 1, stride)
+    m = np.arange(max(int(mean - half_width), fewest), int(mean + half_width) + 1, stride)
     if lineages == "griffiths":
         z = (m + np.array([[-0.5], [0.5]]) - mean) / max(deviation, 1e-100)
         weights = ndtr(z[1]) - np.where(m > fewest, ndtr(z[0]), 0)
     else:
-        weights = np.exp(log_chances(m, psi, tau))
+        weights = np.exp(log_pmf(m, psi, tau))
     if not abs(stride * weights.sum() - 1) < (1e-6 if lineages == "griffiths" else 1e-12):
         raise ArithmeticError(f"the {lineages} lineage law sums to {stride * weights.sum()} at ψ = {psi}, τ = {tau}")
     weights /= weights.sum()
@@ -60,12 +60,12 @@ def lineage_logs(psi: float, tau: float) -> np.ndarray:
     mean, deviation = griffiths_moments(psi, tau)
     m = np.arange(int(mean + 12 * deviation) + 31)
     edges = [edge for edge in 3 ** np.arange(2, 16) if edge < len(m)]
-    logs = np.concatenate([log_chances(part, psi, tau) for part in np.split(m, edges)])
+    logs = np.concatenate([log_pmf(part, psi, tau) for part in np.split(m, edges)])
     logs.flags.writeable = False
     return logs
 
 
-def log_chances(m: np.ndarray, psi: float, tau: float) -> np.ndarray:
+def log_pmf(m: np.ndarray, psi: float, tau: float) -> np.ndarray:
     """log q_m in float64 for rising counts m: from the reference at each, or at Chebyshev nodes if those are fewer."""
 
     def exact(counts: np.ndarray) -> np.ndarray:

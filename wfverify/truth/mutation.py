@@ -1,4 +1,4 @@
-"""Letters that jump under a rate matrix: one of them, or many copies apart."""
+"""Letters that jump under a rate matrix: one of them, or many independent copies."""
 
 import math
 from collections.abc import Iterator
@@ -15,8 +15,8 @@ IMPOSSIBLE = 1e-200
 
 
 @dataclass(frozen=True, eq=False)
-class Redrawing:
-    """Jumps into each state at its own rate, from wherever: uniform and masking noise, at any size."""
+class ParentIndependent:
+    """Mutation into each state at its own rate, from wherever: uniform and masking noise, in closed form."""
 
     arrivals: np.ndarray
 
@@ -32,7 +32,8 @@ class Redrawing:
         """The rate from each other state into each of these."""
         return np.where(ends[:, None] == np.arange(self.states), 0, self.arrivals[ends, None])
 
-    def chance(self, starts: np.ndarray, ends: np.ndarray, tau: float) -> np.ndarray:
+    def transition(self, starts: np.ndarray, ends: np.ndarray, tau: float) -> np.ndarray:
+        """P(a copy is in `ends` at τ | it began in `starts`)."""
         kept, redrawn = math.exp(-self.fastest * tau), -math.expm1(-self.fastest * tau)
         return np.where(starts == ends, kept, 0) + redrawn / self.fastest * self.arrivals[ends]
 
@@ -49,8 +50,8 @@ class Redrawing:
 
 
 @dataclass(frozen=True, eq=False)
-class AnyRates:
-    """The same, for any rate matrix."""
+class GeneralRates:
+    """The same calls, for any rate matrix."""
 
     rates: np.ndarray
     _known: dict[float, np.ndarray] = field(default_factory=dict, init=False)
@@ -66,20 +67,20 @@ class AnyRates:
     def into(self, ends: np.ndarray) -> np.ndarray:
         return np.maximum(self.rates.T[ends], 0)
 
-    def chance(self, starts: np.ndarray, ends: np.ndarray, tau: float) -> np.ndarray:
+    def transition(self, starts: np.ndarray, ends: np.ndarray, tau: float) -> np.ndarray:
         return self._matrix(tau)[starts, ends]
 
     def push(self, weights: np.ndarray, tau: float) -> np.ndarray:
         return weights @ self._matrix(tau)[: weights.shape[1]]
 
     def draw(self, rng: np.random.Generator, starts: np.ndarray, tau: float) -> np.ndarray:
-        # Row i's cumulative chances run from i to i + 1, so one search serves every row.
+        # Row i's cumulative probabilities run from i to i + 1, so one search serves every row.
         edges = self._matrix(tau).cumsum(axis=1).clip(max=1) + np.arange(self.states)[:, None]
         places = np.searchsorted(edges.ravel(), starts + rng.random(len(starts)), side="right")
         return (places - starts * self.states).clip(0, self.states - 1)
 
     def _matrix(self, tau: float) -> np.ndarray:
-        """The exponential by a series of positive terms and by squaring, so that tiny entries keep their digits."""
+        """exp(τ · rates) by uniformization and squaring. Every term is positive, so tiny entries keep their digits."""
         if tau not in self._known:
             squarings = max(math.ceil(math.log2(4 * self.fastest * tau + 1e-300)), 0)
             step = (self.rates + self.fastest * np.eye(self.states)) * (tau / 2**squarings)
@@ -99,7 +100,9 @@ class AnyRates:
 
 @dataclass(frozen=True, eq=False)
 class CopiesLaw(JumpLaw):
-    chain: Redrawing | AnyRates
+    """The counts of copies that mutate independently: a multinomial law."""
+
+    chain: ParentIndependent | GeneralRates
     starts: int
     """How many of the chain's states are letters."""
     copies: int
@@ -113,28 +116,28 @@ class CopiesLaw(JumpLaw):
         return (self.chain.states,)
 
     @property
-    def pace(self) -> float:
+    def relaxation_rate(self) -> float:
         return self.chain.fastest
 
     def draw(self, rng: np.random.Generator, tokens: np.ndarray, tau: float) -> np.ndarray:
-        return rng.multinomial(self.copies, self.chain.chance(tokens[:, None], np.arange(self.chain.states), tau))
+        return rng.multinomial(self.copies, self.chain.transition(tokens[:, None], np.arange(self.chain.states), tau))
 
     def log_evidence(self, states: np.ndarray, tau: float) -> np.ndarray:
-        return sum(xlogy(copies[:, None], self._likelihoods(held, tau)) for held, copies in self.occupied(states))  # type: ignore[return-value]
+        return sum(xlogy(copies[:, None], self._likelihoods(current, tau)) for current, copies in self.occupied(states))  # type: ignore[return-value]
 
     def jumps(self, states: np.ndarray, tau: float) -> Jumps:
         def jumps(posterior: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-            for held, copies in self.occupied(states):
-                yield held, copies[:, None] * self.chain.into(held) * self._ratios(posterior, held, tau, tau)
+            for current, copies in self.occupied(states):
+                yield current, copies[:, None] * self.chain.into(current) * self._ratios(posterior, current, tau, tau)
 
         return jumps
 
-    def _likelihoods(self, held: np.ndarray, tau: float) -> np.ndarray:
-        return self.chain.chance(np.arange(self.letters), held[:, None], tau)
+    def _likelihoods(self, current: np.ndarray, tau: float) -> np.ndarray:
+        return self.chain.transition(np.arange(self.letters), current[:, None], tau)
 
-    def _ratios(self, posterior: np.ndarray, held: np.ndarray, tau: float, earlier: float) -> np.ndarray:
-        """The posterior mean of P(a copy is in each state at `earlier`) / P(it is in `held` at `tau`)."""
-        likelihoods = self._likelihoods(held, tau)
+    def _ratios(self, posterior: np.ndarray, current: np.ndarray, tau: float, earlier: float) -> np.ndarray:
+        """The posterior mean of P(a copy is in each state at `earlier`) / P(it is in `current` at `tau`)."""
+        likelihoods = self._likelihoods(current, tau)
         weights = np.divide(posterior, likelihoods, out=np.zeros_like(likelihoods), where=likelihoods > 0)
         return self.chain.push(weights, earlier)
 
@@ -156,7 +159,7 @@ class LetterLaw(CopiesLaw):
         return {
             "the number of changed letters": (states != tokens).astype(int),
             "the state": states,
-            "the state's true probability": self.chain.chance(tokens, states.astype(int), tau),
+            "the state's true probability": self.chain.transition(tokens, states.astype(int), tau),
             "the state less the letter": states - tokens,
         }
 
@@ -164,6 +167,6 @@ class LetterLaw(CopiesLaw):
         yield states, np.ones(len(states))
 
     def step_back(self, posterior: np.ndarray, states: np.ndarray, tau: float, earlier: float) -> np.ndarray:
-        """The exact law of the state at the time `earlier`, (n, states)."""
-        since = self.chain.chance(np.arange(self.chain.states), states[:, None], tau - earlier)
+        """The exact law of the state at the time `earlier`, (n, states), by Bayes' rule."""
+        since = self.chain.transition(np.arange(self.chain.states), states[:, None], tau - earlier)
         return self._ratios(posterior, states, tau, earlier) * since

@@ -18,7 +18,7 @@ MOST_COPIES = 10**6
 MOST_GENERATIONS = 10**7
 # A simulation draws this many counts in all, and no fewer and no more paths than these.
 _SIMULATED_COUNTS, _FEWEST_PATHS, _MOST_PATHS = 10**8, 20_000, 10**6
-_SIMULATION_ALARM = 1e-10
+_SIMULATION_SIGNIFICANCE = 1e-10
 # With selection or epochs, the law of the diffusion is known within these.
 _FEWEST_GENERATIONS, _STRONGEST = 300, 250
 
@@ -35,6 +35,7 @@ class Population:
     epochs: tuple[tuple[int, int], ...] = ()
     """(generation, copies): each later generation has this many copies."""
     largest_exact: int = chain.MOST_DENSE_COPIES
+    """Past this many copies, the diffusion is preferred."""
 
     @property
     def psi(self) -> float:
@@ -53,7 +54,7 @@ class Population:
         return None
 
     @property
-    def stretches(self) -> tuple[tuple[int, int], ...]:
+    def intervals(self) -> tuple[tuple[int, int], ...]:
         """(generations, copies) for each epoch that is reached."""
         marks = [(0, self.copies), *(epoch for epoch in self.epochs if epoch[0] < self.generations)]
         ends = pairwise([*marks, (self.generations, 0)])
@@ -62,17 +63,18 @@ class Population:
     @property
     def lattice(self) -> int:
         """Every frequency is a multiple of one over this."""
-        return self.stretches[-1][1]
+        return self.intervals[-1][1]
 
     @property
     def route(self) -> Literal["chain", "diffusion", "simulation"]:
+        """How the law is computed: exactly if that is quick, and else by the diffusion limit where that is known."""
         if self.fitness and self.letters > 2:  # One letter's count is then no Markov chain.
             return "simulation"
-        if max(copies for _, copies in self.stretches) <= self.largest_exact or self.generations == 1:
+        if max(copies for _, copies in self.intervals) <= self.largest_exact or self.generations == 1:
             return "chain"
         sigma = self.copies * np.ptp(np.log(self.fitness)) / 2 if self.fitness else 0
-        in_reach = self.stretches[-1][0] > _FEWEST_GENERATIONS and sigma <= _STRONGEST
-        return "diffusion" if in_reach or not (self.fitness or self.epochs) else "chain"
+        known = self.intervals[-1][0] > _FEWEST_GENERATIONS and sigma <= _STRONGEST
+        return "diffusion" if known or not (self.fitness or self.epochs) else "chain"
 
     @property
     def caveat(self) -> str:
@@ -80,27 +82,31 @@ class Population:
         if self.route == "simulation":
             return f"{len(self._simulated):,} simulated paths stand in for the chain, to {self.rounding:.1g} in a CDF"
         if self.route == "diffusion":
-            return f"the diffusion stands in for the chain, to {self.rounding:.1g} in a CDF and {self._slip} copies"
+            return (
+                f"the diffusion stands in for the chain, to {self.rounding:.1g} in a CDF and {self._count_error} copies"
+            )
         return ""
 
     @property
     def rounding(self) -> float:
+        """The absolute error of `cdf`. A simulation's comes from the Dvoretzky–Kiefer–Wolfowitz inequality."""
         if self.route == "simulation":
-            return math.sqrt(math.log(2 * len(self.groups()) / _SIMULATION_ALARM) / (2 * len(self._simulated)))
+            return math.sqrt(math.log(2 * len(self.groups()) / _SIMULATION_SIGNIFICANCE) / (2 * len(self._simulated)))
         if self.route == "chain":
-            return sum(generations * max(1e-15, 5e-20 * copies) for generations, copies in self.stretches)
+            return sum(generations * max(1e-15, 5e-20 * copies) for generations, copies in self.intervals)
         # Each term is a first-order error of the limit. The tests hold their sum to the chain at its largest size.
         selection = float(np.ptp(np.log(self.fitness))) if self.fitness else 0.0
-        drift = sum(0.05 / generations + 1 / copies for generations, copies in self.stretches)
+        drift = sum(0.05 / generations + 1 / copies for generations, copies in self.intervals)
         return drift + self.mutation + selection / 2 + self._limit.rounding
 
     @property
-    def _slip(self) -> int:
-        return 2 * math.ceil(self.lattice / min(copies for _, copies in self.stretches))
+    def _count_error(self) -> int:
+        """By how many copies the diffusion may misplace a count."""
+        return 2 * math.ceil(self.lattice / min(copies for _, copies in self.intervals))
 
     @property
-    def blur(self) -> float:
-        return self._slip / self.lattice if self.route == "diffusion" else 0.0
+    def position_error(self) -> float:
+        return self._count_error / self.lattice if self.route == "diffusion" else 0.0
 
     def groups(self) -> list[Group]:
         return Diffusion(self.psi, self.pi, self.x0, self.tau).groups()
@@ -129,10 +135,11 @@ class Population:
         if fitness and group == [1]:
             fitness = tuple(row[::-1] for row in fitness[::-1])
         forces = Forces(self.mutation, lumped(self.pi, group) if self.mutation else (0, 1), fitness)
-        return chain.count_pmf(lumped(self.x0, group)[0], forces, self.stretches).cumsum()
+        return chain.count_pmf(lumped(self.x0, group)[0], forces, self.intervals).cumsum()
 
     @cached_property
     def _limit(self) -> Diffusion | SelectedDiffusion:
+        """The diffusion limit, with σ = copies · log fitness."""
         if not self.fitness and not self.epochs:
             return Diffusion(self.psi, self.pi, self.x0, self.tau)
         selection = tuple(map(tuple, self.copies * np.log(self.fitness))) if self.fitness else None
@@ -141,6 +148,7 @@ class Population:
 
     @cached_property
     def _simulated(self) -> np.ndarray:
+        """Final counts of Monte Carlo paths, with a fixed seed."""
         work = self.generations * self.letters
         if _SIMULATED_COUNTS // work < _FEWEST_PATHS:
             limit = _SIMULATED_COUNTS // _FEWEST_PATHS
@@ -149,7 +157,7 @@ class Population:
             )
         rng, forces = np.random.default_rng([0xC4A1, work]), Forces(self.mutation, tuple(self.pi), self.fitness)
         x = np.tile(self.x0, (min(_SIMULATED_COUNTS // max(work, 10 * self.letters), _MOST_PATHS), 1))
-        for generations, copies in self.stretches:
+        for generations, copies in self.intervals:
             for _ in range(generations):
                 counts = rng.multinomial(copies, forces.probabilities(x).clip(0, 1))
                 x = counts / copies

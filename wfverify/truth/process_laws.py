@@ -4,7 +4,7 @@ from typing import Any
 
 from wfverify.reference.parameters import Parameters
 from wfverify.truth.gaussian import GaussianLaw
-from wfverify.truth.mutation import AnyRates, CopiesLaw, LetterLaw, Redrawing
+from wfverify.truth.mutation import CopiesLaw, GeneralRates, LetterLaw, ParentIndependent
 from wfverify.truth.processes import ProcessLaw
 from wfverify.truth.reproduction import MoranLaw, SimplexLaw
 
@@ -19,5 +19,5 @@ def true_law(process: Any) -> ProcessLaw:
             return MoranLaw(given.psi, given.pi, given.copies)
         case "Gaussian":
             return GaussianLaw(given.embedding)
-    chain = AnyRates(given.rate_matrix) if given.arrivals is None else Redrawing(given.arrivals)
+    chain = GeneralRates(given.rate_matrix) if given.arrivals is None else ParentIndependent(given.arrivals)
     return (LetterLaw if given.kind == "Discrete" else CopiesLaw)(chain, given.letters, given.copies)

@@ -1,7 +1,7 @@
-"""What is true of any process, in float64: its draws, evidence, loss and reverse motion at one time.
+"""What is true of any process, in float64: its draws, evidence, loss and time reversal at one time.
 
 States have one leading axis. These laws are written for reading and not for speed, and the tests hold them to the
-twins in `reference`.
+arbitrary-precision ones in `reference`.
 """
 
 from abc import ABC, abstractmethod
@@ -33,27 +33,30 @@ class ProcessLaw(ABC):
 
     @property
     @abstractmethod
-    def pace(self) -> float:
+    def relaxation_rate(self) -> float:
         """The rate at which the start is forgotten, or more."""
 
     @abstractmethod
-    def draw(self, rng: np.random.Generator, tokens: np.ndarray, tau: float) -> np.ndarray: ...
+    def draw(self, rng: np.random.Generator, tokens: np.ndarray, tau: float) -> np.ndarray:
+        """Exact draws of the state at τ, one from each start letter."""
 
     @abstractmethod
     def valid(self, states: np.ndarray) -> np.ndarray:
         """Whether each is a state of this process at all."""
 
     @abstractmethod
-    def log_evidence(self, states: np.ndarray, tau: float) -> np.ndarray: ...
+    def log_evidence(self, states: np.ndarray, tau: float) -> np.ndarray:
+        """log p(state | letter), up to a constant in each row: shape (n, C)."""
 
     @abstractmethod
-    def loss(self, tokens: np.ndarray, states: np.ndarray, tau: float) -> Loss: ...
+    def loss(self, tokens: np.ndarray, states: np.ndarray, tau: float) -> Loss:
+        """The ELBO's loss per unit of τ, as a function of the logits."""
 
     @abstractmethod
-    def motion(
+    def drift_and_variance(
         self, posterior: np.ndarray, states: np.ndarray, tau: float, axes: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
-        """The mean and the variance, per unit of time backwards, of the change in `states @ axes`."""
+        """The infinitesimal mean and variance of `states @ axes` in the time-reversed process."""
 
     def features(self, tokens: np.ndarray, states: np.ndarray, tau: float) -> dict[str, np.ndarray]:
         """Numbers by which draws are compared. The first rises as time passes."""
@@ -67,7 +70,7 @@ class ProcessLaw(ABC):
             **{f"state[{a}]" if b == a + 1 else f"the sum of state[{a}:{b}]": total for a, b, total in blocks},
         }
 
-    def corners(self, rng: np.random.Generator, tokens: np.ndarray, tau: float) -> np.ndarray:
+    def extreme_states(self, rng: np.random.Generator, tokens: np.ndarray, tau: float) -> np.ndarray:
         """States that draws seldom reach. `tau` is long enough to forget the start."""
         return self.draw(rng, tokens, tau)
 
@@ -81,15 +84,16 @@ class JumpLaw(ProcessLaw):
     copies: int
 
     @abstractmethod
-    def jumps(self, states: np.ndarray, tau: float) -> Jumps: ...
+    def jumps(self, states: np.ndarray, tau: float) -> Jumps:
+        """The rates of the time-reversed chain, as a function of the posterior over start letters."""
 
     def valid(self, states: np.ndarray) -> np.ndarray:
         return ((states >= 0) & (states == np.round(states))).all(axis=1) & (states.sum(axis=1) == self.copies)
 
     def occupied(self, states: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """For each position, a state and its count, from the fullest down."""
-        for held in np.argsort(-states, axis=1)[:, : np.count_nonzero(states, axis=1).max()].T:
-            yield held, states[np.arange(len(states)), held]
+        for current in np.argsort(-states, axis=1)[:, : np.count_nonzero(states, axis=1).max()].T:
+            yield current, states[np.arange(len(states)), current]
 
     def loss(self, tokens: np.ndarray, states: np.ndarray, tau: float) -> Loss:
         jumps, evidence = self.jumps(states, tau), self.log_evidence(states, tau)
@@ -100,19 +104,19 @@ class JumpLaw(ProcessLaw):
 
         return loss
 
-    def motion(
+    def drift_and_variance(
         self, posterior: np.ndarray, states: np.ndarray, tau: float, axes: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
         mean, variance = np.zeros((2, len(states), axes.shape[1]))
-        for held, rates in self.jumps(states, tau)(posterior):
-            change = axes - axes[held, None]
+        for current, rates in self.jumps(states, tau)(posterior):
+            change = axes - axes[current, None]
             mean += np.einsum("ns,nsk->nk", rates, change)
             variance += np.einsum("ns,nsk->nk", rates, change**2)
         return mean, variance
 
 
 def _divergence(true: np.ndarray, predicted: np.ndarray) -> np.ndarray:
-    """The sum of r log(r/r̂) − r + r̂, in a form that keeps its digits when the rates are large and nearly equal."""
+    """The Poisson KL divergence Σ r log(r/r̂) − r + r̂, in a form that keeps its digits for large, near rates."""
     with np.errstate(divide="ignore", invalid="ignore"):
         ratio = predicted / true
         return np.where(true > 0, true * (ratio - 1 - np.log(ratio)), predicted).sum(axis=1)

@@ -11,17 +11,20 @@ from wfverify import reference
 
 @dataclass(frozen=True)
 class Sticks:
-    """Coordinate i is the log odds of letter i against all later letters, less `centre`, over `width`."""
+    """Stick-breaking: coordinate i is the log odds of letter i against all later ones, less `centre`, over `width`."""
 
     centre: np.ndarray
     width: np.ndarray
 
     @classmethod
     def around(cls, psi: float, pi: list[float], x0: list[float], tau: float) -> Self:
+        """Centred on the law's mean, and scaled by the delta method to its standard deviation."""
         means, variances = reference.central_moments(2 * np.eye(len(pi), dtype=int), x0, tau, psi=psi, pi=pi)
-        mean, spread = np.array(means), np.sqrt(variances)
+        mean, deviation = np.array(means), np.sqrt(variances)
         later = np.cumsum(mean[::-1])[::-1][1:]
-        return cls(np.log(mean[:-1] / later), np.minimum(np.hypot(spread[:-1] / mean[:-1], spread[1:] / later), 1))
+        return cls(
+            np.log(mean[:-1] / later), np.minimum(np.hypot(deviation[:-1] / mean[:-1], deviation[1:] / later), 1)
+        )
 
     def points(self, coordinates: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Logarithms of the points, and of the volume of the simplex for each unit of coordinates."""
@@ -36,9 +39,9 @@ class Sticks:
         return [(o - float(c)) / float(w) for o, c, w in zip(odds, self.centre, self.width, strict=True)]
 
     def whole(self, least_alpha: float, step: float) -> tuple[np.ndarray, np.ndarray]:
-        """Log points and log weights of the trapezoid rule, stretched by sinh to hold tails as long as 1/α."""
-        reach = np.arcsinh((40 / min(least_alpha, 1) + np.abs(self.centre)) / self.width)
-        u = grid([np.arange(-end, end, step) for end in reach])
+        """Log points and log weights of the trapezoid rule, with a sinh substitution for tails as long as 1/α."""
+        half_width = np.arcsinh((40 / min(least_alpha, 1) + np.abs(self.centre)) / self.width)
+        u = grid([np.arange(-end, end, step) for end in half_width])
         log_x, log_volume = self.points(np.sinh(u))
         return log_x, log_volume + np.log(step * np.cosh(u)).sum(axis=-1)
 

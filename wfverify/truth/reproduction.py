@@ -1,4 +1,4 @@
-"""Simplex diffusion and the Moran model. Both are sums of positive terms over the number m of surviving lineages."""
+"""Simplex diffusion and the Moran model, as sums of positive terms over the m surviving lineages of the coalescent."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -8,11 +8,11 @@ import numpy as np
 from scipy.special import gammaln, softmax, xlogy
 
 from wfverify import reference
-from wfverify.truth.lineages import lineage_logs, lineage_weights, log_chances
+from wfverify.truth.lineages import lineage_logs, lineage_weights, log_pmf
 from wfverify.truth.processes import JumpLaw, Jumps, Loss, ProcessLaw
 
 _TERMS_AT_ONCE = 2**17
-_CORNERS = (1e-6, 0.999, 1e-3, 0.5, 0.03, 0.9, 1e-4, 0.2, 0.99, 0.7)
+_EXTREME_SHARES = (1e-6, 0.999, 1e-3, 0.5, 0.03, 0.9, 1e-4, 0.2, 0.99, 0.7)
 
 
 @lru_cache(maxsize=256)
@@ -21,7 +21,7 @@ def _longer_logs(psi: float, tau: float, doublings: int) -> np.ndarray:
     if not doublings:
         return lineage_logs(psi, tau)
     known = _longer_logs(psi, tau, doublings - 1)
-    return np.concatenate([known, log_chances(np.arange(len(known), 2 * len(known)), psi, tau)])
+    return np.concatenate([known, log_pmf(np.arange(len(known), 2 * len(known)), psi, tau)])
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,13 +42,14 @@ class _Reproducing(ProcessLaw):
         return (self.letters,)
 
     @property
-    def pace(self) -> float:
+    def relaxation_rate(self) -> float:
         return self.psi / 2 + 1
 
     def _frequencies(self, rng: np.random.Generator, tokens: np.ndarray, tau: float) -> np.ndarray:
-        counts, chances = lineage_weights(self.psi, tau, thin=False)
+        """Draws m from the coalescent, then the frequencies from Dirichlet(α + m at the start letter)."""
+        counts, probabilities = lineage_weights(self.psi, tau, thin=False)
         shapes = np.tile(self.alpha, (len(tokens), 1))
-        shapes[np.arange(len(tokens)), tokens] += rng.choice(counts, len(tokens), p=chances)
+        shapes[np.arange(len(tokens)), tokens] += rng.choice(counts, len(tokens), p=probabilities)
         # In logarithms, since a gamma variable of a small shape underflows.
         with np.errstate(divide="ignore"):
             logs = np.log(rng.standard_gamma(shapes + 1)) - rng.standard_exponential(shapes.shape) / shapes
@@ -58,12 +59,13 @@ class _Reproducing(ProcessLaw):
         self, values: np.ndarray, tau: float, step: Callable[..., np.ndarray], *means: Callable[..., np.ndarray]
     ) -> np.ndarray:
         """log Σ_m q_m (ψ)_m/(α)_m Π_{k<m} step(value, α, k), then the mean of each of `means` under those terms."""
+        # A complex number pairs each value with its α, so that equal pairs are summed once.
         cells, which = np.unique(values + 1j * self.alpha, return_inverse=True)
         parts = min(1 + cells.size * len(lineage_logs(self.psi, tau)) // _TERMS_AT_ONCE, cells.size)
         results, doublings = [], 0
         for part in np.array_split(cells[:, None], parts):
             value, alpha = part.real, part.imag
-            while True:
+            while True:  # Double the number of terms until the last is negligible.
                 logs = np.tile(_longer_logs(self.psi, tau, doublings), (len(part), 1))
                 m = np.arange(logs.shape[1])
                 with np.errstate(divide="ignore"):
@@ -86,8 +88,8 @@ class SimplexLaw(_Reproducing):
     def draw(self, rng: np.random.Generator, tokens: np.ndarray, tau: float) -> np.ndarray:
         return self._frequencies(rng, tokens, tau)
 
-    def corners(self, rng: np.random.Generator, tokens: np.ndarray, tau: float) -> np.ndarray:
-        own, start = np.resize(_CORNERS, len(tokens))[:, None], self.one_hot(tokens)
+    def extreme_states(self, rng: np.random.Generator, tokens: np.ndarray, tau: float) -> np.ndarray:
+        own, start = np.resize(_EXTREME_SHARES, len(tokens))[:, None], self.one_hot(tokens)
         others = rng.exponential(size=start.shape) * (1 - start)
         return own * start + (1 - own) * others / others.sum(axis=1, keepdims=True)
 
@@ -95,6 +97,7 @@ class SimplexLaw(_Reproducing):
         return (states >= 0).all(axis=1) & (abs(states.sum(axis=1) - 1) < 1e-4)
 
     def evidence_and_lineages(self, states: np.ndarray, tau: float) -> np.ndarray:
+        """log G and μ = x G′/G for each start letter: shape (2, n, C)."""
         return _simplex_series(self.psi, self.pi.tobytes(), np.asarray(states, float).tobytes(), tau)
 
     def log_evidence(self, states: np.ndarray, tau: float) -> np.ndarray:
@@ -123,16 +126,16 @@ class SimplexLaw(_Reproducing):
         evidence, lineages = self.evidence_and_lineages(states, tau)
 
         def loss(logits: np.ndarray) -> np.ndarray:
-            miss = (self.one_hot(tokens) - softmax(logits + evidence, axis=1)) * lineages
-            return (np.sum(miss**2 / states, axis=1) - miss.sum(axis=1) ** 2) / 2
+            residual = (self.one_hot(tokens) - softmax(logits + evidence, axis=1)) * lineages
+            return (np.sum(residual**2 / states, axis=1) - residual.sum(axis=1) ** 2) / 2
 
         return loss
 
-    def motion(
+    def drift_and_variance(
         self, posterior: np.ndarray, states: np.ndarray, tau: float, axes: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
-        pull = posterior * self.evidence_and_lineages(states, tau)[1]
-        drift = (self.alpha - self.psi * states) / 2 + pull - pull.sum(axis=1, keepdims=True) * states
+        weights = posterior * self.evidence_and_lineages(states, tau)[1]
+        drift = (self.alpha - self.psi * states) / 2 + weights - weights.sum(axis=1, keepdims=True) * states
         return drift @ axes, states @ axes**2 - (states @ axes) ** 2
 
 
@@ -161,6 +164,7 @@ class MoranLaw(_Reproducing, JumpLaw):
         return rng.multinomial(self.copies, self._frequencies(rng, tokens, tau))
 
     def _step(self, n: np.ndarray, alpha: np.ndarray, k: np.ndarray) -> np.ndarray:
+        """The ratio of successive terms of a Dirichlet-multinomial's likelihood, at k lineages."""
         return (alpha + n + k) / (self.psi + self.copies + k)
 
     def log_evidence(self, states: np.ndarray, tau: float) -> np.ndarray:
@@ -177,8 +181,8 @@ class MoranLaw(_Reproducing, JumpLaw):
         )
 
         def jumps(posterior: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-            for held, copies in self.occupied(states):
-                factor = 1 - np.take_along_axis(posterior * lost, held[:, None], axis=1) + posterior * gained
-                yield held, copies[:, None] * (self.alpha + states) / 2 * factor * (1 - self.one_hot(held))
+            for current, copies in self.occupied(states):
+                factor = 1 - np.take_along_axis(posterior * lost, current[:, None], axis=1) + posterior * gained
+                yield current, copies[:, None] * (self.alpha + states) / 2 * factor * (1 - self.one_hot(current))
 
         return jumps

@@ -16,7 +16,9 @@ _QUADRATURE_ERROR = 1e-7
 
 @dataclass(frozen=True)
 class Sampled:
-    """Line the copies up with the group's first. The sample holds at most k of those just when its (k + 1)th member
+    """A hypergeometric mixture over the population's law, computed from its CDF by order statistics.
+
+    Line the copies up with the group's first. The sample holds at most k of those just when its (k + 1)th member
     stands past them, so its CDF is the population's, averaged over where that member stands.
     """
 
@@ -34,20 +36,24 @@ class Sampled:
 
     @property
     def rounding(self) -> float:
-        return self.whole.rounding + _QUADRATURE_ERROR + (0.0 if self.blur else self.lattice * self.whole.blur)
+        return (
+            self.whole.rounding
+            + _QUADRATURE_ERROR
+            + (0.0 if self.position_error else self.lattice * self.whole.position_error)
+        )
 
     @property
-    def blur(self) -> float:
-        """The population's blur seldom changes any member of a small sample. That chance then counts as rounding."""
-        slipped = self.lattice * self.whole.blur
-        return 0.0 if slipped < 0.01 else self.whole.blur + 1 / self.lattice
+    def position_error(self) -> float:
+        """The population's error seldom changes any member of a small sample. That probability counts as rounding."""
+        changed = self.lattice * self.whole.position_error
+        return 0.0 if changed < 0.01 else self.whole.position_error + 1 / self.lattice
 
     def groups(self) -> list[Group]:
         return self.whole.groups()
 
     def edges(self, group: Group) -> np.ndarray:
-        spread = np.concatenate([self.whole.edges(group), np.sin(np.linspace(0, np.pi / 2, 101)) ** 2])
-        return (np.unique((spread * self.lattice).astype(int).clip(0, self.lattice - 1)) + 0.5) / self.lattice
+        points = np.concatenate([self.whole.edges(group), np.sin(np.linspace(0, np.pi / 2, 101)) ** 2])
+        return (np.unique((points * self.lattice).astype(int).clip(0, self.lattice - 1)) + 0.5) / self.lattice
 
     def cdf(self, group: Group, t: np.ndarray) -> np.ndarray:
         n = self.lattice
@@ -59,6 +65,7 @@ class Sampled:
         return total[places]
 
     def _of_copies(self, group: Group, counts: np.ndarray) -> list[float]:
+        """From a finite population, where the member stands at a negative hypergeometric position."""
         assert isinstance(self.whole, Population)
         n, copies = self.lattice, self.whole.lattice
         below = self.whole.cdf(group, (np.arange(copies) + 0.5) / copies)
@@ -92,10 +99,12 @@ StatedLaw = WholeLaw | Sampled
 
 
 def unsampled(law: StatedLaw) -> WholeLaw:
+    """The law of the whole population."""
     return law.whole if isinstance(law, Sampled) else law
 
 
 def observed_like(law: StatedLaw, whole: WholeLaw) -> StatedLaw:
+    """`whole`, sampled as `law` is."""
     return Sampled(whole, law.lattice) if isinstance(law, Sampled) else whole
 
 

@@ -24,7 +24,7 @@ class SelectedDiffusion:
 
     moments: ClassVar[None] = None
     rounding: ClassVar[float] = 10 * CDF_ERROR
-    blur: ClassVar[float] = 0.0
+    position_error: ClassVar[float] = 0.0
 
     @property
     def letters(self) -> int:

@@ -131,7 +131,7 @@ def _states(law: ProcessLaw, rng: np.random.Generator, tokens: np.ndarray, tau: 
             typical[: len(later)],
             law.draw(rng, later, end / 12 if tau < end / 12 else end / 100),
             law.draw(rng, (others + rng.integers(1, law.letters, len(others))) % law.letters, tau),
-            law.corners(rng, last, end),
+            law.extreme_states(rng, last, end),
         ]
     )
     if isinstance(law, SimplexLaw):

@@ -76,7 +76,7 @@ class JumpCase(StepCase):
         if index % 2 and self.state < law.letters:
             wanted[self.state] = logsumexp(np.delete(wanted, self.state))
         self.believe(wanted)
-        self.speed = max(1 / tau, law.pace, self._rates(self.posterior).sum())
+        self.speed = max(1 / tau, law.relaxation_rate, self._rates(self.posterior).sum())
         self.blocks = min(law.chain.states, _MOST_BLOCKS)
         self.names = ["the chance to leave the state"]
         self.names += [
@@ -137,7 +137,7 @@ class MotionCase(StepCase):
         speeds = np.nan_to_num(np.max(limits, axis=0), nan=np.inf, posinf=np.inf)
         # The likely letters' axes set the step, and the others count only if it is short enough for them.
         own = speeds[:2][(self.posterior[best[chosen]] > 1e-6) & (speeds[:2] < np.inf)]
-        self.speed = max(1 / tau, law.pace, *own)
+        self.speed = max(1 / tau, law.relaxation_rate, *own)
         self.used = (speeds <= self.speed) & (self.variance > 0)
         self.variance = np.where(self.used, self.variance, self.speed)
         self.names = [f"the {moment} step along axis {i}" for moment in ("squared", "mean") for i in range(4)]
@@ -158,7 +158,7 @@ class MotionCase(StepCase):
         return np.maximum(room, 1) if isinstance(self.law, JumpLaw) else room
 
     def _motion(self, posteriors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        return self.law.motion(posteriors, np.tile(self.state, (len(posteriors), 1)), self.tau, self.axes)
+        return self.law.drift_and_variance(posteriors, np.tile(self.state, (len(posteriors), 1)), self.tau, self.axes)
 
     @property
     def _unit(self) -> np.ndarray:

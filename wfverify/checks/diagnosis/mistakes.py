@@ -8,7 +8,7 @@ import numpy as np
 
 from wfverify.subjects.arrays import rounded
 from wfverify.truth.gaussian import GaussianLaw
-from wfverify.truth.mutation import AnyRates, CopiesLaw, Redrawing
+from wfverify.truth.mutation import CopiesLaw, GeneralRates, ParentIndependent
 from wfverify.truth.processes import ProcessLaw
 from wfverify.truth.reproduction import MoranLaw, SimplexLaw
 
@@ -39,11 +39,11 @@ def other_laws(law: ProcessLaw) -> dict[str, ProcessLaw]:
         laws |= {cause: _Scheduled(law.embedding, other) for cause, other in schedules.items()}
     if isinstance(law, CopiesLaw):
         states, chain = law.chain.states, law.chain
-        if isinstance(chain, AnyRates):
+        if isinstance(chain, GeneralRates):
             jumps = np.maximum(chain.rates.T, 0)
-            laws["the rate matrix transposed"] = replace(law, chain=AnyRates(jumps - np.diag(jumps.sum(axis=1))))
+            laws["the rate matrix transposed"] = replace(law, chain=GeneralRates(jumps - np.diag(jumps.sum(axis=1))))
         elif np.ptp(chain.arrivals) and chain.arrivals.all():
-            laws["π taken as uniform"] = replace(law, chain=Redrawing(np.full(states, chain.fastest / states)))
+            laws["π taken as uniform"] = replace(law, chain=ParentIndependent(np.full(states, chain.fastest / states)))
     return laws
 
 
@@ -58,12 +58,12 @@ def usual_clocks(first: float) -> dict[str, Clock]:
 
 def coarse_uniforms(law: ProcessLaw) -> dict[str, Clock]:
     """A letter is redrawn where a uniform number is under its chance, so coarse numbers round that chance up."""
-    if not (isinstance(law, CopiesLaw) and isinstance(law.chain, Redrawing)):
+    if not (isinstance(law, CopiesLaw) and isinstance(law.chain, ParentIndependent)):
         return {}
 
     def clock(tau: float) -> float:
-        kept = math.floor(256 * math.exp(-law.pace * tau)) / 256
-        return -math.log(max(kept, 1e-300)) / law.pace
+        kept = math.floor(256 * math.exp(-law.relaxation_rate * tau)) / 256
+        return -math.log(max(kept, 1e-300)) / law.relaxation_rate
 
     return {"uniform numbers drawn in bfloat16": clock}
 

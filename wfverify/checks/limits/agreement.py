@@ -42,16 +42,18 @@ def elbo_by_quadrature(
 ) -> Outcome:
     """With the exact predictor, the negative ELBO of one letter is its negative log-probability."""
     (built,) = _built([process], MOST_CHAIN_LETTERS)
-    chances = uneven_letters(built.letters)
-    source = MarkovChain(np.tile(chances, (built.letters, 1)))
+    probabilities = uneven_letters(built.letters)
+    source = MarkovChain(np.tile(probabilities, (built.letters, 1)))
     start, end = tau_min or built.time_range[0], tau_max or 1.5 * built.time_range[1]
     (found,), (reconstruction,) = Quadrature(context, built, source.predict).negative_elbos([start], end)
-    truth, against = -np.log(chances), "−log q"
+    truth, against = -np.log(probabilities), "−log q"
     if tau_max is not None:
         # Cut short, the model starts from the prior in place of the noised data, and the bound pays for just that.
         law = nodes_of(built, end)
-        kept = law.chances.max(axis=0) > NEGLIGIBLE
-        truth = truth + law.chances[:, kept] @ np.log(chances @ law.chances[:, kept] / law.prior[kept])
+        kept = law.probabilities.max(axis=0) > NEGLIGIBLE
+        truth = truth + law.probabilities[:, kept] @ np.log(
+            probabilities @ law.probabilities[:, kept] / law.prior[kept]
+        )
         against += " plus the prior's mismatch"
     prior = built.prior_kl(np.arange(built.letters), end)
     integral = found - reconstruction - prior

@@ -34,7 +34,7 @@ Copies = Annotated[list[Annotated[int, Field(ge=1)]], Field(min_length=3), After
 
 
 def sticky_chain(letters: int, stay: float) -> MarkovChain:
-    """With chance `stay` a letter repeats. Otherwise it is drawn from uneven frequencies, which favour the next one."""
+    """A letter repeats with probability `stay`, or else is drawn from uneven frequencies that favour the next one."""
     fresh = np.linspace(1, 3, letters) * (1 + 2 * np.roll(np.eye(letters), 1, axis=1))
     return MarkovChain(stay * np.eye(letters) + (1 - stay) * fresh / fresh.sum(axis=1, keepdims=True))
 
@@ -42,12 +42,12 @@ def sticky_chain(letters: int, stay: float) -> MarkovChain:
 def markov_sequences(source: MarkovChain, shape: tuple[int, int], rng: np.random.Generator) -> tuple[np.ndarray, float]:
     """Tokens, and their negative log-likelihood in nats a letter."""
     tokens = source.sample(shape, rng=rng)
-    chances = np.c_[source.initial[tokens[:, 0]], source.transition[tokens[:, :-1], tokens[:, 1:]]]
-    return tokens, float(-np.log(chances).mean())
+    probabilities = np.c_[source.initial[tokens[:, 0]], source.transition[tokens[:, :-1], tokens[:, 1:]]]
+    return tokens, float(-np.log(probabilities).mean())
 
 
 class ZipfText:
-    """A Markov chain of any size. With chance `stay` a letter repeats, and else it is drawn by Zipf's law."""
+    """A Markov chain of any size. With probability `stay` a letter repeats, and else it is drawn by Zipf's law."""
 
     def __init__(self, letters: int, stay: float) -> None:
         weights = 1 / np.arange(1, letters + 1)
@@ -58,9 +58,9 @@ class ZipfText:
         tokens = rng.choice(len(self.frequencies), shape, p=self.frequencies)
         for before, now in pairwise(tokens.T):
             np.copyto(now, before, where=rng.random(len(now)) < self.stay)
-        chances = self.frequencies[tokens]
-        chances[:, 1:] = (1 - self.stay) * chances[:, 1:] + np.where(np.diff(tokens) == 0, self.stay, 0)
-        return tokens, float(-np.log(chances).mean())
+        probabilities = self.frequencies[tokens]
+        probabilities[:, 1:] = (1 - self.stay) * probabilities[:, 1:] + np.where(np.diff(tokens) == 0, self.stay, 0)
+        return tokens, float(-np.log(probabilities).mean())
 
     def predict(self, features: Any) -> Any:
         """The exact predictor, by the forward–backward algorithm. The chain is reversible, so both passes are alike."""

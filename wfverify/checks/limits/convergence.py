@@ -22,7 +22,7 @@ from wfverify.processes.protocol import Process
 from wfverify.results import Curve, Figure, Outcome, Plot
 from wfverify.truth.chain import Forces, count_pmf
 from wfverify.truth.gaussian import GaussianLaw
-from wfverify.truth.mutation import LetterLaw, Redrawing
+from wfverify.truth.mutation import LetterLaw, ParentIndependent
 from wfverify.truth.nodes import nodes_of
 from wfverify.truth.processes import ProcessLaw
 from wfverify.truth.reproduction import SimplexLaw
@@ -46,7 +46,7 @@ class Snapshot:
     def characteristic(self) -> np.ndarray:
         """The exact characteristic function of the coordinate, from each start letter."""
         law = nodes_of(self.process, self.tau)
-        return law.chances @ _fourier(self.coordinate(law.states))
+        return law.probabilities @ _fourier(self.coordinate(law.states))
 
     def empirical_characteristic(self, context: Context, draws: int) -> np.ndarray:
         tokens = context.take(np.arange(self.process.letters).repeat(draws).reshape(-1, draws))
@@ -59,7 +59,7 @@ class Snapshot:
         nodes = nodes_of(self.process, self.tau)
         logits = imperfect(softmax(law.log_evidence(nodes.states, self.tau), axis=1))
         losses = [law.loss(np.full(len(logits), b), nodes.states, self.tau)(logits) for b in range(law.letters)]
-        return np.sum(nodes.chances * losses, axis=1)
+        return np.sum(nodes.probabilities * losses, axis=1)
 
 
 def gaussian_limit(
@@ -129,7 +129,7 @@ def one_copy_is_discrete(context: Context, *, psi: Psi, pi: Point) -> Outcome:
         ]
 
     discrete, counts = Discrete(rate_matrix), np.eye(letters, dtype=np.int64)[states]
-    twin, law = reference.twin_of(discrete), LetterLaw(Redrawing(psi / 2 * np.array(pi)), letters, 1)
+    twin, law = reference.twin_of(discrete), LetterLaw(ParentIndependent(psi / 2 * np.array(pi)), letters, 1)
     evidence = twin.log_evidence(states, tau).astype(float)
     posteriors = softmax(logits + evidence, axis=-1)
     truths = [

@@ -68,7 +68,7 @@ def argmax_differs(
         panels=[
             Plot(
                 x_label="the Gaussian's τ",
-                y_label="chance of the start letter",
+                y_label="probability of the start letter",
                 curves=[Curve(label="exact", x=[*times[shown]], y=[*right[shown]]), *marginals],
             ),
             Plot(

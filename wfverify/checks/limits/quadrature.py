@@ -33,11 +33,11 @@ class Quadrature:
         """The mean of an observed state's `loss_rate` or `reconstruction`."""
         law, sequences = nodes_of(self.process, tau), self.sequences
         paths = np.indices((len(law.states),) * self.length).reshape(self.length, -1).T
-        chances = law.chances[sequences[:, None], paths].prod(axis=-1)
-        sequence, path = np.nonzero(chances > NEGLIGIBLE)
+        probabilities = law.probabilities[sequences[:, None], paths].prod(axis=-1)
+        sequence, path = np.nonzero(probabilities > NEGLIGIBLE)
         seen = self.context.under_test(self.process).observe(self.context.take(law.states[paths[path]]), tau)
         values = getattr(seen, term)(self.predictor(seen.features()), self.context.take(sequences[sequence]))
-        return np.bincount(sequence, chances[sequence, path] * to_host(values).mean(axis=1), len(sequences))
+        return np.bincount(sequence, probabilities[sequence, path] * to_host(values).mean(axis=1), len(sequences))
 
     def integral(self, start: float, end: float) -> np.ndarray:
         """Of the mean loss rate over τ, by composite Gauss–Legendre quadrature in log τ."""

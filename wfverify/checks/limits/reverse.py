@@ -131,16 +131,16 @@ def long_reverse_step(
     if earlier >= tau:
         raise ValueError(f"earlier must be below tau; got {earlier:g} and {tau:g}")
     built = process.process()
-    chances = uneven_letters(built.letters)
+    probabilities = uneven_letters(built.letters)
     nodes = nodes_of(built, earlier)
-    state = built.noise(context.take(context.rng.choice(built.letters, draws, p=chances)), tau, rng=context.rng)
+    state = built.noise(context.take(context.rng.choice(built.letters, draws, p=probabilities)), tau, rng=context.rng)
     seen, given = context.under_test(built).observe(state, tau), Parameters.of(built)
-    before = _vectors(given, to_host(seen.reverse_step(context.take(np.log(chances)), earlier, rng=context.rng)))
+    before = _vectors(given, to_host(seen.reverse_step(context.take(np.log(probabilities)), earlier, rng=context.rng)))
     now = _vectors(given, to_host(state))
 
     # Given the earlier state the later one has a mean that is linear in it, so the law at `earlier` gives the truth.
     points = _vectors(given, nodes.states)
-    truth = chances @ nodes.chances @ _joint_features(points, points @ _mean_map(given, tau - earlier))
+    truth = probabilities @ nodes.probabilities @ _joint_features(points, points @ _mean_map(given, tau - earlier))
     features = _joint_features(before, now)
     stderrs = features.std(axis=0, ddof=1) / math.sqrt(draws)
     name = f"joint moment {{}} of {built} at τ = {earlier:g} and {tau:g}".format

@@ -20,12 +20,12 @@ from wfverify.results import Curve, Figure, Outcome, Plot
 
 TAU_MINS = [float(tau) for tau in np.geomspace(1, 1e-8, 17)]
 SMOOTHING = 0.003
-SETTLED = 1e-6
+CONVERGED = 1e-6
 AS_THEORY = 1e-8
 
 
 def evidence_is_needed(context: Context) -> Outcome:
-    """Without the evidence in the posterior, the ELBO grows without bound as τ_min falls. With it, the ELBO settles."""
+    """Without the evidence in the posterior, the ELBO diverges as τ_min falls. With it, the ELBO converges."""
     gaussian, discrete = Gaussian([[-1.2], [0.1], [1.0]]), Discrete(rates.uniform(3))
     panels, drifts, growth = [], [], []
     # The second curve always has the fault that this check would detect, at a size that is plain to see.
@@ -63,9 +63,9 @@ def evidence_is_needed(context: Context) -> Outcome:
         return [f"{quantity}, for {process}," for process in (gaussian, discrete)]
 
     outcome = judge(
-        Values(drifts, 0, name=of_each("the bound's change in the last half decade"), tolerance=SETTLED, unit=NATS),
+        Values(drifts, 0, name=of_each("the bound's change in the last half decade"), tolerance=CONVERGED, unit=NATS),
         Values(powers, [1, 0], name=of_each("the order of growth with no evidence"), tolerance=0.01, unit=""),
-        Values([each[-1] for each in growth], 1e3 * SETTLED, np.inf, name=of_each("the last growth"), unit=""),
+        Values([each[-1] for each in growth], 1e3 * CONVERGED, np.inf, name=of_each("the last growth"), unit=""),
         significance=context.false_alarm,
         note=(
             f"with no evidence, the bound grows as τ_min^−{powers[0]:.2f} (Gaussian) "
@@ -74,7 +74,7 @@ def evidence_is_needed(context: Context) -> Outcome:
         figures=[figure],
     )
     # Discrete's growth is in proportion to the smoothing, to within a tenth at this size.
-    outcome.would_catch = SmoothedPosterior.described(1.1 * (SETTLED + abs(drifts[1])), growth[1][-1] / SMOOTHING)
+    outcome.would_catch = SmoothedPosterior.described(1.1 * (CONVERGED + abs(drifts[1])), growth[1][-1] / SMOOTHING)
     return outcome
 
 
@@ -84,15 +84,17 @@ def stopping_early(context: Context, *, stay: Fraction = 0.9) -> Outcome:
     tau_mins = TAU_MINS[:11]
     quadrature = Quadrature(context, process, source.predict, length=2)
     first, second = quadrature.sequences.T
-    chances = source.initial[first] * source.transition[first, second]
-    entropy = -chances @ np.log(chances) / 2
-    bounds, reconstruction = (each @ chances for each in quadrature.negative_elbos(tau_mins, 2 * process.time_range[1]))
+    probabilities = source.initial[first] * source.transition[first, second]
+    entropy = -probabilities @ np.log(probabilities) / 2
+    bounds, reconstruction = (
+        each @ probabilities for each in quadrature.negative_elbos(tau_mins, 2 * process.time_range[1])
+    )
 
     # The last step draws the two letters apart, so it should cost their mutual information given the noisy pair.
     truth = []
     for tau in tau_mins:
         noise = np.exp(-tau) * np.eye(4) - np.expm1(-tau) / 4
-        joint = np.einsum("ab,ax,by->xyab", chances.reshape(4, 4), noise, noise)
+        joint = np.einsum("ab,ax,by->xyab", probabilities.reshape(4, 4), noise, noise)
         apart = joint.sum(2, keepdims=True) * joint.sum(3, keepdims=True) / joint.sum((2, 3), keepdims=True)
         truth.append(np.sum(joint * np.log(joint / apart)) / 2)
     cost = bounds - entropy

@@ -51,7 +51,7 @@ class Marginal:
     def under(
         cls, law: Law, group: Group, edges: np.ndarray, counts: np.ndarray, draws: int, precision: Precision
     ) -> Self:
-        blur = precision.of_sum(edges, len(group)) + law.blur
+        blur = precision.of_sum(edges, len(group)) + law.position_error
         low, high = np.split(law.cdf(group, np.concatenate([edges - blur, edges + blur])), 2)
         return cls(group, edges, counts, draws, widened(low, -1, law), widened(high, 1, law))
 

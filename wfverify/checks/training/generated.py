@@ -75,10 +75,10 @@ def exact_classifier(features: torch.Tensor) -> torch.Tensor:
     return passing - either
 
 
-def word_law(chances: np.ndarray, length: int) -> np.ndarray:
+def word_law(probabilities: np.ndarray, length: int) -> np.ndarray:
     """The expected share of each triple in the source's sequences, given that all their letters pass."""
-    step = SOURCE.transition * chances
-    before, after = [SOURCE.initial * chances], [np.ones(len(chances))]
+    step = SOURCE.transition * probabilities
+    before, after = [SOURCE.initial * probabilities], [np.ones(len(probabilities))]
     for _ in range(length - WORD):
         before.append(before[-1] @ step / before[-1].sum())
         after.append(step @ after[-1] / after[-1].sum())
