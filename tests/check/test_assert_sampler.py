@@ -49,7 +49,7 @@ def simulator(copies, mutation, pi, extra=0):
 def test_a_right_sampler_passes_a_sweep():
     sweep, *cases = assert_sampler(right, WF, tau=[0.05, 3], draws=20_000)
     assert len(cases) == 12
-    assert "All 12 cases pass" in sweep.outcome.summary
+    assert "all 12 cases pass" in sweep.outcome.summary
 
 
 @pytest.mark.parametrize(
@@ -86,8 +86,8 @@ def test_device_arrays(hosted_gpu):
     [
         (sampler(WF, time=2), WF, "time scaled by 2$"),
         (sampler(WF, time=1.3), WF, r"time scaled by 1\.(3|29)"),
-        (sampler(WrightFisher(2, UNIFORM)), WF, "another ψ, half"),
-        (sampler(WrightFisher(6, UNIFORM)), WF, r"another ψ, about (6|5\.9)"),
+        (sampler(WrightFisher(2, UNIFORM)), WF, "ψ scaled by 0.5, to 2"),
+        (sampler(WrightFisher(6, UNIFORM)), WF, r"ψ scaled by 1\.\d*, to (6|5\.9)"),
         (sampler(WrightFisher(2, UNIFORM), time=2), WF, "noise of twice the variance"),
         (sampler(WF), WrightFisher(4, [0.1, 0.2, 0.3, 0.4]), "π taken as uniform"),
         (sampler(RARE, then=clipped), RARE, "clipping at about 1e-05"),
@@ -134,7 +134,7 @@ def test_a_hundred_clipped_euler_steps_are_rejected():
 
 
 def test_few_draws_are_inconclusive():
-    with pytest.raises(AssertionError, match="even a large error could hide in 20 draws"):
+    with pytest.raises(AssertionError, match="even a large error could hide in so few draws"):
         assert_sampler(right, WF, x0=VERTEX, tau=1, draws=20)
 
 

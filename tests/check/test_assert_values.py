@@ -29,7 +29,7 @@ def test_float32_is_held_to_its_own_tolerance():
         return WF.log_evidence(x, tau).astype(np.float32)
 
     assert_evidence(single, WF, tau=TIMES)
-    with pytest.raises(AssertionError, match="should be"):
+    with pytest.raises(AssertionError, match="; expected"):
         assert_evidence(single, WF, tau=TIMES, tolerance=1e-10)
 
 

@@ -48,10 +48,11 @@ def test_right_draws_pass_however_they_were_printed(spelling, columns, x0, tau):
 
 @pytest.mark.parametrize("spelling", ["%.4g", "%.5f"])
 def test_rounding_is_found_however_few_draws_leave_the_boundary(spelling):
-    draws = np.tile([0.0, 1.0], (100_000, 1))
-    draws[70_000:] = WrightFisher(0, [0.5, 0.5]).sample([3e-4, 1 - 3e-4], 0.5, 30_000, rng=0)
+    draws = WrightFisher(0, [0.5, 0.5]).sample([2e-5, 1 - 2e-5], 0.5, 200_000, rng=0)
+    draws[:70_000] = 0, 1  # That takes about five draws away, which no test can tell from chance.
+    assert ((draws > 0) & (draws < 1)).any()
     np.savetxt("draws.csv", draws, fmt=spelling, delimiter=",")
-    assert check("draws.csv --x0 0.0001 --tau 0.5 --psi 0").exit_code == 0
+    assert check("draws.csv --x0 0.00002 --tau 0.5 --psi 0").exit_code == 0
 
 
 @pytest.mark.skipif(not PEER.exists(), reason="needs the shared draws")

@@ -1,14 +1,16 @@
 """Faults that hide between the cases of a sweep, or only in the batches that training makes."""
 
 import re
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 from wfverify import WrightFisher
-from wfverify.checks import scan
-from wfverify.checks.batches import judge_batches
 from wfverify.checks.context import Context
+from wfverify.checks.scan import LETTER_RATIO, POINT_RATIO
+from wfverify.checks.subject import Request, judge_method
+from wfverify.checks.sweep import time_grid
 from wfverify.testing import assert_sampler
 from wfverify.truth.lineages import lineage_weights
 
@@ -20,8 +22,13 @@ def right(tokens, tau, seed):
     return WF.noise(tokens, tau, rng=seed)
 
 
-def judged(draw, wf=WF, context=None, **options):
-    return judge_batches(context or Context(), draw, wf.psi, wf.pi, **{"times": TIMES, "draws": 2**16} | options)
+def judged(draw, wf=WF, context=None, *, starts="letters", times=TIMES, tau=None, draws=2**16, dtype="float64"):
+    def method(start, tau, rng):
+        return draw(start, tau, rng)
+
+    name, ratio = ("noise", LETTER_RATIO) if starts == "letters" else ("sample", POINT_RATIO)
+    request = Request(dtype=dtype, tau=tau or time_grid(*times, ratio, 0), draws=draws)
+    return judge_method(context or Context(), SimpleNamespace(**{name: method}), wf, name, request)
 
 
 def normalised(x):
@@ -70,10 +77,10 @@ def test_right_batches_seldom_fail_even_a_loose_alarm():
         (lambda s, t, seed: right(s, 1.5 * t, seed), r"time scaled by 1\.(5|49|51)$"),
         (lambda s, t, seed: right(s, t[0, 0], seed), "one τ for the whole batch"),
         (lambda s, t, seed: right(s, np.maximum(t, 0.2), seed), r"τ clamped to at least 0\.2$"),
-        (lambda s, t, seed: right(s, t, 0), "a shared seed: `rng` is ignored"),
+        (lambda s, t, seed: right(s, t, 0), "random numbers shared between calls"),
         (
             lambda s, t, seed: np.stack([right(*row, seed) for row in zip(s, t, strict=True)]),
-            "a shared seed: every row",
+            "random numbers shared between rows$",
         ),
         (lambda s, t, seed: right(s, t, seed).clip(1e-4), "clipping at about 1e-04"),
         (lambda s, t, seed: normalised(right(s, t, seed).clip(1e-4)), "clipping at about 1e-04"),
@@ -81,7 +88,7 @@ def test_right_batches_seldom_fail_even_a_loose_alarm():
         (lambda s, t, seed: WrightFisher(4, [0.25] * 4).noise(s, t, rng=seed), "π taken as uniform$"),
         (with_lineages(lambda m: np.minimum(m, 20)), "a series cut at about 20 lineages$"),
         (with_lineages(lambda m: m + 1), "one lineage too many$"),
-        (with_lineages(shared=True), "one lineage count for a whole sequence"),
+        (with_lineages(shared=True), ".* such as one lineage count for a whole sequence"),
         (lambda s, t, seed: right(s[:, ::-1], t, seed), "$"),
         (lambda s, t, seed: normalised(right(s, t, seed) ** 1.1), "$"),
     ],
@@ -128,13 +135,13 @@ def test_the_largest_alphabet_names_the_letters_left_out_and_catches_a_wrapped_i
     options = {"tau": [0.05], "draws": 128}
     outcome = judged(lambda s, t, seed: wf.noise(s, t, rng=seed), wf, **options)
     assert outcome.passed
-    assert "of the 65,536 letters as starts" in outcome.not_covered[-1]
+    assert "of the 65,536 letters as starts" in "; ".join(outcome.not_covered)
     assert judged(lambda s, t, seed: wf.noise(s % 2**15, t, rng=seed), wf, **options).status == "fail"
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_the_ladder_leaves_no_wide_gap(seed):
-    times = scan.ladder(1e-3, 10, scan.LETTER_STEP, seed)
+def test_the_grid_leaves_no_wide_gap(seed):
+    times = time_grid(1e-3, 10, LETTER_RATIO, seed)
     assert (times[0], times[-1]) == (1e-3, 10)
     assert (times[1:] / times[:-1]).max() < 1.17
 
@@ -162,7 +169,7 @@ def test_a_function_that_is_wrong_only_near_the_boundary_fails():
     def draw(x0, tau, size, seed):
         return WF.sample(normalised(np.where(x0 < 0.05, 0, x0)), tau, size, rng=seed)
 
-    with pytest.raises(AssertionError, match=r"sweep: The sampler fails at τ = 0\.02"):
+    with pytest.raises(AssertionError, match=r"sweep: the sampler fails at τ = 0\.02"):
         assert_sampler(draw, WF, tau=0.02, draws=5000)
 
 

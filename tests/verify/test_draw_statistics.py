@@ -11,10 +11,11 @@ from wfverify import reference
 from wfverify.checks import bounds
 from wfverify.checks.approximations import griffiths_gaps
 from wfverify.checks.context import Context
+from wfverify.checks.judge import judge
 from wfverify.checks.sources import Sampler, Stationary
-from wfverify.checks.statistics.independence import judge_independence
-from wfverify.checks.statistics.marginals import Marginal, judge_events
-from wfverify.checks.statistics.measure import Measurement, measure, summariser_for
+from wfverify.checks.statistics.independence import of_source
+from wfverify.checks.statistics.marginals import Marginal, cdf_counts
+from wfverify.checks.statistics.measure import Sample, measure, summariser_for
 from wfverify.subjects.rounding import Precision
 from wfverify.truth.laws import Diffusion
 from wfverify.truth.lineages import lineage_weights
@@ -27,6 +28,10 @@ DOUBLE = Precision.of(float)
 
 def rows_of(array):
     return lambda chunk: array[chunk.start : chunk.start + chunk.size]
+
+
+def judge_independence(context, source, letters, draws):
+    return judge(*of_source(context, source, letters, draws), significance=context.false_alarm)
 
 
 def verdict(array, law=DIRICHLET, precision=DOUBLE, tolerance=0.0):
@@ -63,18 +68,9 @@ def test_the_errors_that_a_pass_names_are_caught():
     assert not verdict(np.where(rng.random((draws, 1)) < outcome.smallest_fault, [0, 0, 1.0], x)).passed
 
     correlation = judge_independence(Context(), rows_of(x), 3, draws).smallest_fault
-    # Both of two pairs are copies with this chance, which is then their rank correlation.
-    x[1::2] = np.where(rng.random((draws // 2, 1)) < math.sqrt(correlation), x[::2], x[1::2])
+    # Half of all neighbours may be copies. They are so in both calls with the square of this probability.
+    x[1::2] = np.where(rng.random((draws // 2, 1)) < math.sqrt(2 * correlation), x[::2], x[1::2])
     assert judge_independence(Context(), rows_of(x), 3, draws).status == "fail"
-
-
-def test_the_error_in_a_probability_that_a_pass_names_is_caught():
-    def judged(chance):
-        counts = np.random.default_rng(0).binomial(5000, [chance])
-        return judge_events(1e-6, ["heads"], counts, 5000, np.array([0.5]), np.array([0.5]))
-
-    assert judged(0.5).passed
-    assert judged(0.5 + judged(0.5).smallest_fault).status == "fail"
 
 
 def test_a_pass_under_a_tolerance_records_the_gap_as_measured():
@@ -87,8 +83,8 @@ def test_a_pass_under_a_tolerance_records_the_gap_as_measured():
 
 def test_the_ends_of_a_narrow_interval_are_told_apart():
     edges, counts = np.array([0.5, 0.5000001]), np.array([100, 900])
-    worst = Marginal([1], edges, counts, 1000, np.full(2, 0.5), np.full(2, 0.5)).worst_interval(1e-6, 0)
-    assert worst.description.startswith("P(0.5 < x[1] ≤ 0.5000001) is 0.8")
+    _, between = cdf_counts([Marginal([1], edges, counts, 1000, np.full(2, 0.5), np.full(2, 0.5))], 0, 0)
+    assert judge(between, significance=1e-6).summary == "80% of draws had 0.5 < x[1] ≤ 0.5000001; expected 0%"
 
 
 def test_mean_bounds_cover_a_skewed_law():
@@ -106,7 +102,7 @@ def test_right_draws_seldom_fail_even_a_loose_alarm():
     failed = dependent = 0
     for seed in range(60):
         summary = Context(seed=seed).total(summariser, 2000, width=3)
-        failed += not Measurement(DIRICHLET, summariser, 2000, summary).outcome(alarm).passed
+        failed += not Sample(DIRICHLET, summariser, 2000, summary).outcome(alarm).passed
         dependent += not judge_independence(Context("", seed, alarm), Stationary(ALPHA), 3, 2000).passed
     assert max(failed, dependent) <= 60 * alarm
 
@@ -157,8 +153,8 @@ def test_right_marginals_with_a_wrong_joint_law_fail():
     ranked, patterns = np.sort(x, axis=1), np.array([[0, 2, 3, 1], [1, 3, 2, 0], [2, 0, 1, 3], [3, 1, 0, 2]])
     paired = np.take_along_axis(ranked, patterns[np.arange(len(x)) % 4], axis=1)
     measurement = measure(Context(), rows_of(paired), law, len(x), DOUBLE)
-    assert max(marginal.worst_edge(1e-6, 0).ratio for marginal in measurement.marginals[:4]) < 1
-    assert measurement.summariser.moments.worst(measurement.summary, len(x), DOUBLE, 1e-6).ratio > 1
+    assert judge(*cdf_counts(measurement.marginals[:4], 0, 0), significance=1e-6).passed
+    assert "the central moment of" in judge(*measurement.measurements()[2:], significance=1e-6).summary
 
 
 def test_bad_rows_are_named():

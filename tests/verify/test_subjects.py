@@ -1,6 +1,7 @@
 """`assert_process` and `run --subject`: right code written in other ways passes, and a verdict means what it says."""
 
 import json
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -59,7 +60,7 @@ def test_masked_diffusion_in_pytorch_passes_with_its_gradient_and_a_map_of_preci
     assert digits["bfloat16"] < 3 < digits["float32"] < 7
     assert "float64, one τ, which it does not take" in noise.not_covered
     assert any("log_evidence" in gap for gap in noise.not_covered)
-    assert any(gap.startswith("jumps with a chance under") for gap in reverse.not_covered)
+    assert any(gap.startswith("jumps with a probability under") for gap in reverse.not_covered)
 
 
 def euler_simplex(logits, x, tau, earlier, rng):
@@ -115,7 +116,8 @@ def test_a_fault_of_the_size_that_would_be_caught_is_caught():
         (GAUSSIAN, "reverse_step", step, {}),
         (GAUSSIAN, "draw_times", times, {}),
     ):
-        fault = outcome_of(process, **{method: faulty(0)}, dtype="float64", **options).smallest_fault
+        right = outcome_of(process, **{method: faulty(0)}, dtype="float64", **options)
+        fault = float(re.search(r"([\d.]+) at one time", right.would_catch)[1]) if options else right.smallest_fault
         assert fault < 0.2
         with pytest.raises(AssertionError, match="fails at"):
             outcome_of(process, **{method: faulty(fault)}, dtype="float64", **options)
@@ -131,7 +133,7 @@ def test_a_fault_of_the_size_that_would_be_caught_is_caught():
     ],
 )
 def test_a_check_that_could_see_nothing_is_no_pass(method, options):
-    with pytest.raises(AssertionError, match="shows nothing"):
+    with pytest.raises(AssertionError, match="inconclusive"):
         outcome_of(MASKING, **{method: getattr(MASKING, method)}, **options)
 
 
@@ -170,7 +172,7 @@ def test_cupy_arrays_reach_the_subject(card):
         assert isinstance(state, card.xp.ndarray)
         return GAUSSIAN.log_evidence(state, tau * (1 if np.ndim(tau) else 1.01))
 
-    with pytest.raises(AssertionError, match=r"With float64, one τ, .* time scaled by 1\.01"):
+    with pytest.raises(AssertionError, match=r"with float64, one τ: .* time scaled by 1\.01"):
         outcome_of(GAUSSIAN, log_evidence=evidence, arrays="cupy", dtype="float64", tau=[0.3, 1])
 
 

@@ -358,7 +358,7 @@ BUGS = [
     Bug("proteins", "noise", "twice as late when C > 32", timed(lambda t: 2 * t, lambda p, *_: p.letters > 32), SCALED),
     Bug("simplex", "noise", "only 512 positions are noised", long_rows_cut, "no noise for"),
     Bug("proteins", "noise", "late for one letter", late_for_one_letter, f"{SCALED} (2|1.9)"),
-    Bug("simplex", "sample", "ψ doubled", instead(lambda p: changed(p, psi=2)), "another ψ"),
+    Bug("simplex", "sample", "ψ doubled", instead(lambda p: changed(p, psi=2)), "ψ scaled by 2,"),
     Bug("simplex", "sample", "starts from x0's largest letter", first(largest_letter), "largest letter|vertex"),
     # Draws of the other processes
     Bug("masking", "noise", "the first row's τ", timed(first_row), SHARED_TIME),
@@ -367,13 +367,13 @@ BUGS = [
         "noise",
         "τ clamped at 0.003",
         timed(lambda tau: np.maximum(tau, 0.003)),
-        "clamped from below|shifted",
+        "clamped to at least|shifted",
     ),
     Bug("masking", "noise", "one seed for every row", one_seed_for_each_row, SEEDS),
     Bug("masking", "noise", "JAX key used twice", one_seed, SEEDS, "jax"),
     Bug("masking", "noise", "tensors 25% late", timed(lambda t: 1.25 * t), f"{SCALED} 1.[23]", "torch"),
     Bug("masking", "noise", "the start token is spared", start_token_spared, None),
-    Bug("masking", "noise", "at least one mask a row", at_least_one_mask, None),
+    Bug("masking", "noise", "at least one mask a row", at_least_one_mask, "or at least one"),
     Bug("masking", "noise", "tokens masked in place", in_place, None),
     Bug("text", "noise", "one token is spared", token_spared, None),
     Bug("masking", "noise", "uniform numbers in bfloat16", coarse_uniform_numbers, "bfloat16"),
@@ -394,7 +394,7 @@ BUGS = [
     ),
     Bug("mutation", "noise", "all copies share one fate", one_fate_for_all_copies, None),
     Bug("mutation", "noise", "schedule one step late", timed(lambda tau: tau + 0.05), "shifted"),
-    Bug("moran", "noise", "ψ halved", instead(lambda p: changed(p, psi=0.5)), "ψ halved"),
+    Bug("moran", "noise", "ψ halved", instead(lambda p: changed(p, psi=0.5)), "ψ scaled by 0.5,"),
     Bug("large moran", "noise", "one lineage count a row", with_lineages(lambda m: 0 * m + m[0]), "positions of a row"),
     Bug("mutation", "noise", "a float τ is doubled", timed(lambda tau: tau if np.ndim(tau) else 2 * tau), SCALED),
     # Evidence
@@ -403,7 +403,9 @@ BUGS = [
     Bug("simplex", "log_evidence", "series cut at 10 terms", series_of(10), "cut after 10"),
     Bug("simplex", "log_evidence", "series of 200 terms in float64", series_of(200), "cancellation|cut after 200"),
     Bug("simplex", "log_evidence", "state clipped at 1e-4", first(lambda x: normalised(x.clip(min=1e-4))), "clipping"),
-    Bug("simplex", "log_evidence", "τ clamped at 0.01", timed(lambda tau: np.maximum(tau, 0.01)), "clamped from below"),
+    Bug(
+        "simplex", "log_evidence", "τ clamped at 0.01", timed(lambda tau: np.maximum(tau, 0.01)), "clamped to at least"
+    ),
     Bug("simplex", "log_evidence", "results clamped at −30", result(lambda g: g.clip(min=-30)), "clamped from below"),
     Bug("simplex", "log_evidence", "tensors in bfloat16", result(lambda g: g.bfloat16().float()), "bfloat16", "torch"),
     Bug("simplex", "log_evidence", "only the first block is filled", wrong_in_large_batches, "set to 0"),
@@ -430,7 +432,7 @@ BUGS = [
         "stationary",
     ),
     Bug("simplex", "logpdf", "starts from x0's largest letter", from_start(largest_letter), "largest letter"),
-    Bug("simplex", "logpdf", "ψ doubled", instead(lambda p: changed(p, psi=2)), "ψ doubled"),
+    Bug("simplex", "logpdf", "ψ doubled", instead(lambda p: changed(p, psi=2)), "ψ scaled by 2,"),
     Bug("simplex", "score", "ignores x0", from_start(letter_zero), "x0 is ignored"),
     Bug("simplex", "score", "wrong sign", result(np.negative), "factor of -1"),
     Bug(
@@ -458,7 +460,7 @@ BUGS = [
     # Reverse steps
     Bug("simplex", "reverse_step", "does nothing", standing_still, "does nothing"),
     Bug("simplex", "reverse_step", "logits ignored", first(np.zeros_like), "logits are ignored"),
-    Bug("masking", "reverse_step", "a set number is unmasked", set_number_unmasked, None),
+    Bug("masking", "reverse_step", "a set number is unmasked", set_number_unmasked, "a set number"),
     Bug("masking", "reverse_step", "unmasked from left to right", left_to_right, None),
     Bug("masking", "reverse_step", "one Gumbel draw for all rows", one_gumbel_draw_for_all_rows, "shared between rows"),
     Bug("masking", "reverse_step", "greedy", greedy, "likeliest letter"),

@@ -13,6 +13,9 @@ BY_NAME = {bug.name: bug for bug in BUGS}
     [
         "masking noise: the first row's τ",
         "masking noise: one seed for every row",
+        "masking noise: at least one mask a row",
+        "masking reverse_step: a set number is unmasked",
+        "masking reverse_step: one Gumbel draw for all rows",
         "gaussian noise: variance as the deviation",
         "simplex log_evidence: series cut at 10 terms",
         "simplex log_evidence: state clipped at 1e-4",
@@ -36,14 +39,12 @@ def test_a_bug_is_caught_and_its_cause_named(name):
 @pytest.mark.parametrize(
     ("name", "words"),
     [
-        ("masking noise: the start token is spared", "position 0 moves farther than position 1 in 0 rows"),
-        ("masking noise: at least one mask a row", "or at least one"),
+        ("masking noise: the start token is spared", "0% of unequal pairs from equal inputs were larger at position 0"),
         ("masking noise: tokens masked in place", "overwrites its tokens"),
-        ("text noise: one token is spared", "spares letter 2503:"),
+        ("masking noise: τ clamped at 0.003", "% of tokens were unchanged; expected 99.9"),
+        ("text noise: one token is spared", "from letter 2503 moved less"),
         ("text loss_rate: token 1 taken for padding", "tokens = 1,"),
-        ("masking reverse_step: a set number is unmasked", "a set number of changes"),
-        ("masking reverse_step: unmasked from left to right", "on their place in the row"),
-        ("masking reverse_step: one Gumbel draw for all rows", "shared between rows"),
+        ("masking reverse_step: unmasked from left to right", "in the first half of a row than in the second"),
     ],
 )
 def test_what_is_treated_apart_is_named(name, words):

@@ -60,12 +60,6 @@ def _relative_entropy(share: np.ndarray, probability: np.ndarray) -> np.ndarray:
     return rel_entr(share, probability) + rel_entr(1 - share, 1 - probability)
 
 
-def surprise(count: ArrayLike, n: ArrayLike, chance: ArrayLike) -> np.ndarray:
-    """Chernoff's exponent: so many successes, or more, have probability at most exp(−surprise)."""
-    share, chance = np.divide(count, np.maximum(n, 1)), np.clip(chance, 0, 1)
-    return np.where(share > chance, np.maximum(n, 1) * _relative_entropy(share, chance), 0)
-
-
 def chernoff_interval(share: ArrayLike, n: int, level: float) -> tuple[np.ndarray, np.ndarray]:
     """The values within Chernoff's bound of `share`, by bisection: n times the relative entropy is log(2/level)."""
     share = np.asarray(share, float)
@@ -78,16 +72,6 @@ def chernoff_interval(share: ArrayLike, n: int, level: float) -> tuple[np.ndarra
             inside, outside = np.where(within, middle, inside), np.where(within, outside, middle)
         ends.append(outside)
     return ends[0], ends[1]
-
-
-def sigmas(p_value: ArrayLike) -> np.ndarray:
-    """A two-sided p-value on the scale of a normal's standard deviations, for reading only. It stops at 37."""
-    return np.abs(ndtri(np.maximum(p_value, 1e-300) / 2))
-
-
-def ratio_to_limit(p_value: ArrayLike, alarm: float) -> float:
-    """The smallest p-value as a share of its limit, in those standard deviations: above 1 just when under `alarm`."""
-    return float(sigmas(np.min(p_value)) / sigmas(alarm))
 
 
 def detectable(n: int, level: float) -> float:

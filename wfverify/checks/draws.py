@@ -10,21 +10,22 @@ from pydantic import Field
 from wfverify.checks.context import Chunk, Context, Summary, spread, to_host
 from wfverify.checks.diagnosis.signs import why_off_simplex
 from wfverify.checks.judge import judge
-from wfverify.checks.measurements import Counts
+from wfverify.checks.measurements import Counts, Violations
 from wfverify.checks.parameters import Draws, FloatName, Fraction, InnerPoint, Point, PositivePsi, Psi, Steps, Time
 from wfverify.checks.sources import Continued, Sampler, Source, Stationary
-from wfverify.checks.statistics.independence import judge_independence
+from wfverify.checks.statistics.independence import of_source
 from wfverify.checks.statistics.marginals import widened
-from wfverify.checks.statistics.measure import OFF_SIMPLEX, off_simplex
+from wfverify.checks.statistics.measure import OFF_SIMPLEX
 from wfverify.checks.verdict import judge_law
 from wfverify.processes.simplex.neutral import Method
 from wfverify.results import CDF_GAP, Outcome, Probe
 from wfverify.subjects.rounding import Precision
 from wfverify.truth.laws import Diffusion
+from wfverify.truth.samples import WholeLaw
 
 
 def _verdict(
-    context: Context, source: Source, law: Diffusion, draws: int, precision: Precision, tolerance: float = 0.0
+    context: Context, source: Source, law: WholeLaw, draws: int, precision: Precision, tolerance: float = 0.0
 ) -> Outcome:
     outcome = judge_law(context, law, source, draws, precision, tolerance).explained(context)
     if outcome.unit == OFF_SIMPLEX:
@@ -57,7 +58,7 @@ def draw_law(
 ) -> Outcome:
     """Draws have the true marginal laws, tails included, and the true mixed moments."""
     sampler = Sampler(psi, pi, x0, tau, method, steps, dtype, log, mixed)
-    outcome = _verdict(context, sampler, Diffusion(psi, pi, x0, tau), draws, sampler.precision, tolerance)
+    outcome = _verdict(context, sampler, sampler.truth(), draws, sampler.precision, tolerance)
     if tau < math.inf and not tolerance:
         variant = {"exact": "exact", "griffiths": "Griffiths", "sde": f"SDE, {steps} steps"}[method]
         error = outcome.error if outcome.unit == CDF_GAP else None
@@ -78,7 +79,10 @@ def griffiths_law(
 def two_steps(
     context: Context, *, psi: Psi, pi: Point, x0: Point, first: Time, second: Time, draws: Draws = 10**6
 ) -> Outcome:
-    """Two steps give the law of one step over their joint time."""
+    """Two steps give the law of one step over their joint time.
+
+    That is the Chapman–Kolmogorov equation.
+    """
     source = Continued(Sampler(psi, pi, x0, first), psi, pi, second)
     return _plain(_verdict(context, source, Diffusion(psi, pi, x0, first + second), draws, Precision.of(float)))
 
@@ -104,7 +108,8 @@ def independence(
     dtype: FloatName = "float64",
 ) -> Outcome:
     """Draws are independent within a call and between calls, and no run of them comes twice."""
-    return judge_independence(context, _OneGenerator(psi, pi, x0, tau, method, steps, dtype), len(pi), draws)
+    measured = of_source(context, _OneGenerator(psi, pi, x0, tau, method, steps, dtype), len(pi), draws)
+    return judge(*measured, significance=context.false_alarm, draws=draws)
 
 
 class _OneGenerator(Sampler):
@@ -117,11 +122,8 @@ class _OneGenerator(Sampler):
         return rng
 
 
-def _judge_counts(
-    context: Context, law: Diffusion, events: list[str], counts: np.ndarray, probabilities: np.ndarray, draws: int
-) -> Outcome:
-    measured = Counts(counts, draws, widened(probabilities, -1, law), widened(probabilities, 1, law), name=events)
-    return judge(measured, significance=context.false_alarm, draws=draws, digits=law.digits)
+def _counts(law: Diffusion, events: list[str], counts: np.ndarray, probabilities: np.ndarray, draws: int) -> Counts:
+    return Counts(counts, draws, widened(probabilities, -1, law), widened(probabilities, 1, law), name=events)
 
 
 def _count_ends(sampler: Sampler, chunk: Chunk) -> Summary:
@@ -144,10 +146,11 @@ def loss_and_fixation(
     letters = range(len(x0))
     law = Diffusion(0, x0, x0, tau)
     vanishing = [[i] for i in letters] + [[j for j in letters if j != i] for i in letters]
-    chances = np.concatenate([law.cdf(group, np.zeros(1)) for group in vanishing])
+    probabilities = np.concatenate([law.cdf(group, np.zeros(1)) for group in vanishing])
     counts = context.total(partial(_count_ends, Sampler(0, x0, x0, tau, dtype=dtype)), draws, width=len(x0))["counts"]
     events = [f"draws {fate} letter {i}" for fate in ("had lost", "had fixed") for i in letters]
-    return _judge_counts(context, law, events, counts, chances, draws)
+    measured = _counts(law, events, counts, probabilities, draws)
+    return judge(measured, significance=context.false_alarm, draws=draws, digits=law.digits)
 
 
 def _count_logs(sampler: Sampler, edges: np.ndarray, chunk: Chunk) -> Summary:
@@ -172,11 +175,11 @@ def log_tails(
     # This near 0 the CDF is proportional to t^α.
     depths = np.array([0, 0.1, 0.3, 0.6, 1, 2, 4, 8])[:, None]
     edges = math.log(near_zero) - depths / alpha
-    chances = np.exp(-depths) * np.concatenate([law.cdf([i], np.array([near_zero])) for i in range(len(pi))])
+    probabilities = np.exp(-depths) * np.concatenate([law.cdf([i], np.array([near_zero])) for i in range(len(pi))])
     summary = context.total(
         partial(_count_logs, Sampler(psi, pi, x0, tau, dtype=dtype, log=True), edges), draws, width=len(pi)
     )
-    if broken := draws * len(pi) - int(summary["finite"]):
-        return off_simplex(broken, draws * len(pi), context.false_alarm, ", counting each logarithm that is not finite")
     events = [f"draws had log x[{i}] ≤ {edge:.4g}" for row in edges for i, edge in enumerate(row)]
-    return _judge_counts(context, law, events, summary["counts"], chances.ravel(), draws)
+    measured = _counts(law, events, summary["counts"], probabilities.ravel(), draws)
+    broken = Violations(draws * len(pi) - summary["finite"], draws * len(pi), name="logarithms are not finite")
+    return judge(measured, broken, significance=context.false_alarm, draws=draws, digits=law.digits)

@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 
 from wfverify.checks.context import FALSE_ALARM, Chunk, Context
+from wfverify.checks.functions import DRAWS, Judged, check_depth, explain
 from wfverify.checks.paths import STEPS_CLAIM, judge_steps
 from wfverify.checks.reading import Reading
 from wfverify.checks.repeating import Repeat
 from wfverify.checks.statistics.measure import on_simplex
 from wfverify.checks.sweep_cases import case_name, time_of
-from wfverify.checks.sweeps import DRAWS, Judged, check_depth, explain
 from wfverify.checks.verdict import SAMPLE_NUMBERS, judge_draws
 from wfverify.results import Finding
 from wfverify.subjects.files import StoredRows, open_draws

@@ -36,6 +36,11 @@ class _Tested(NamedTuple):
     def powered(self) -> np.ndarray:
         return self.tests.detectable < math.inf
 
+    @property
+    def counted(self) -> np.ndarray:
+        """The entries whose errors are reported. Those of a random entry that passes without power are only noise."""
+        return self.powered | self.tests.failed | (not self.measurement.random)
+
 
 def judge(
     *measurements: Measurement, significance: float, track: Track | None = None, note: str = "", **details: Any
@@ -51,13 +56,15 @@ def judge(
     """
     total = sum(measurement.weight for measurement in measurements) or 1
     tested = [_Tested(each, each.tested(significance * each.weight / total)) for each in measurements]
-    leading = _alike(tested, measurements[0])
+    leading = _alike(tested, lead := measurements[0])
     failing = [each for each in tested if each.tests.failed.any()]
     worst = max(failing, key=lambda each: (each.measurement.precedence, each.tests.excess.max()), default=None)
     shown = _alike(tested, worst.measurement) if worst and worst.measurement.unit else leading
     inconclusive = not failing and not all(each.powered.any() for each in leading)
 
-    probes = _probes(tested, track, inconclusive) if track else []
+    # A fault of another kind that has no time, such as dependence, leaves no time's tests worth trusting.
+    everywhere = worst is not None and worst.measurement.tau is None and shown[0].measurement.unit != lead.unit
+    probes = _probes(tested, track, inconclusive, everywhere) if track else []
     fields: dict[str, Any] = _sizes(shown) | {
         "would_catch": _would_detect(tested, shown),
         "deterministic": not any(each.measurement.random for each in shown),
@@ -71,7 +78,7 @@ def judge(
         found = sentences.at_time(measurement.describe(worst.tests, index), first, last, probes)
         fields["cause"] = measurement.cause(worst.tests) if callable(measurement.cause) else measurement.cause
     elif inconclusive:
-        found = sentences.underpowered(measurements[0].random)
+        found = sentences.underpowered(lead.random)
     else:
         found = sentences.largest_error(fields["unit"], fields["error"])
     summary = sentences.summary(probes, found, note)
@@ -94,11 +101,11 @@ def _smallest_fault(tested: list[_Tested]) -> float:
 
 
 def _sizes(tested: list[_Tested]) -> dict[str, Any]:
-    """The largest error of any entry that fails or has power, with that entry's tolerance and noise."""
+    """The largest error that is reported, with that entry's tolerance and noise."""
     sizes: dict[str, Any] = {"unit": tested[0].measurement.unit, "smallest_fault": _smallest_fault(tested)}
     for each in (each for each in tested if each.tests.error.size):
         measurement, tests = each
-        counted = tests.failed | each.powered
+        counted = each.counted
         index = np.where(counted, tests.error, -1).argmax() if counted.any() else tests.noise.argmin()
         if tests.error.flat[index] > sizes.get("error", -1):
             sizes["error"] = float(tests.error.flat[index])
@@ -113,7 +120,7 @@ def _would_detect(tested: list[_Tested], shown: list[_Tested]) -> str:
     return sentences.faults(unit, {scope: _smallest_fault(_alike(tested, model)) for scope, model in scopes.items()})
 
 
-def _probes(tested: list[_Tested], track: Track, inconclusive: bool) -> list[Probe]:
+def _probes(tested: list[_Tested], track: Track, inconclusive: bool, fails_everywhere: bool) -> list[Probe]:
     """A time passes only if some entry of the leading unit has power at that time alone."""
     lead = tested[0].measurement
     timed = [each for each in tested if each.measurement.tau is not None]
@@ -122,12 +129,12 @@ def _probes(tested: list[_Tested], track: Track, inconclusive: bool) -> list[Pro
     for each in (each for each in timed if each.measurement.unit == lead.unit):
         first, last = each.times()
         powered[np.searchsorted(times, first[(first == last) & each.powered])] = not inconclusive
-        counted = (first == last) & (each.powered | each.tests.failed)
+        counted = (first == last) & each.counted
         np.fmax.at(errors, np.searchsorted(times, first[counted]), each.tests.error[counted])
 
     probes, labels = [], {name: value for name, value in track._asdict().items() if name != "times"}
     for tau, failed, passed, error in zip(times, _failing_times(tested, times), powered, errors, strict=True):
-        status: Status = "fail" if failed else "pass" if passed else "inconclusive"
+        status: Status = "fail" if failed or fails_everywhere else "pass" if passed else "inconclusive"
         probe = Probe(tau=tau, status=status, **labels)
         if not np.isnan(error):
             probe.error = float(error)

@@ -43,8 +43,8 @@ class Tests:
 
     @property
     def worst(self) -> tuple[int, ...]:
-        """The indices of the entry that fails most clearly, or comes nearest to failing."""
-        errors = np.where(self.excess == self.excess.max(), self.error, -1)
+        """The indices of the entry that fails most clearly, or comes nearest to failing. Of equals, the first."""
+        errors = np.where(self.excess >= self.excess.max() * (1 - 1e-9), self.error.round(12), -1)
         return tuple(map(int, np.unravel_index(errors.argmax(), errors.shape)))
 
 
@@ -185,7 +185,7 @@ class Violations(Measurement):
     count: ArrayLike
     trials: ArrayLike
     weight: float = field(default=0.0, kw_only=True)
-    precedence: int = field(default=2, kw_only=True)
+    precedence: int = field(default=10, kw_only=True)
 
     def _test(self, significance: float) -> tuple[ArrayLike, ...]:
         share = _over(np.asarray(self.count, float), self.trials)
@@ -194,7 +194,7 @@ class Violations(Measurement):
 
     def describe(self, tests: Tests, index: tuple[int, ...]) -> str:
         count, trials = (np.broadcast_to(array, tests.error.shape) for array in (self.count, self.trials))
-        return sentences.count(self.name_of(index), count.sum(), trials.sum())
+        return sentences.count(self.name_of(index), count[index], trials[index])
 
 
 @dataclass(frozen=True)

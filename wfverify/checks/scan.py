@@ -1,45 +1,42 @@
-"""Draws from many starts over a dense ladder of times, tested by time, by start and by both.
+"""Draws on the simplex from many starts over a dense grid of times, tested by time, by start and by both.
 
 Each start and time has few draws, but their ranks pool, so a fault is seen whether it is wide and slight or narrow and
 large.
 """
 
-import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from functools import cached_property
-from itertools import groupby
+from dataclasses import replace
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
-from wfverify.checks import bounds
-from wfverify.checks.context import Context
+from wfverify.checks.context import Chunk, Context
 from wfverify.checks.diagnosis import signs
+from wfverify.checks.diagnosis.draws import Suspect
+from wfverify.checks.judge import Track, judge
+from wfverify.checks.measurements import Counts
 from wfverify.checks.statistics.measure import off_simplex, on_simplex
-from wfverify.checks.statistics.ranks import LEVELS, SetTests, compare_with_uniform, ranks_of_shares, ranks_under
-from wfverify.results import CDF_GAP, Outcome, Probe, Status
+from wfverify.checks.statistics.ranks import LEVELS, bins_of, ranks_of_shares, ranks_under, under_levels
+from wfverify.checks.sweep import Batch, Draw, Sweep, motion
+from wfverify.report import sentences
+from wfverify.results import CDF_GAP, Outcome
 from wfverify.subjects.rounding import Precision
 from wfverify.truth.laws import Diffusion, Group, lumped
 
 MOST_DRAWS = 2**21
 """A scan keeps about 150 bytes for each draw."""
-LETTER_STEP, POINT_STEP = 1.15, 1.3
-"""The ratio of neighbouring times. The truth from an interior point costs more than that from a letter."""
-_MOST_TIMES = 128
+LETTER_RATIO, POINT_RATIO = 1.15, 1.3
+"""Of neighbouring times. The truth from an interior point costs more than that from a letter."""
 # Letters share one law if 1 − π differs between them by less than this share.
 _CLASS_WIDTH = 0.1
+_ALL, _ONE_TIME, _ONE_START = "at all times", "at one time", "from one start"
+_DIAGNOSIS_LEVEL = 1e-8
 
 
-def ladder(low: float, high: float, step: float, seed: int) -> np.ndarray:
-    """Both ends, and even steps in log τ between them. Another seed tries other times."""
-    count = min(math.ceil(math.log(high / low) / math.log(step)), _MOST_TIMES)
-    inner = low * (high / low) ** ((np.arange(count) + np.random.default_rng(seed).random()) / max(count, 1))
-    return np.unique([low, *(min(max(float(f"{tau:.3g}"), low), high) for tau in inner), high])
-
-
-def spread_points(letters: int, count: int, rng: np.random.Generator, grain: int = 2**24) -> np.ndarray:
+def spread_points(letters: int, times: int, rng: np.random.Generator, grain: int = 2**24) -> np.ndarray:
     """In turn: interior, near the boundary, on a face, and near or at a vertex. Each is a multiple of 1/grain."""
+    count = max(times, 16)
     gammas = rng.standard_gamma(np.resize([1, 0.15, 1, 1], count)[:, None], (count, letters)) + 1e-300
     kept = np.arange(count), rng.integers(letters, size=count)
     gammas[2::4] *= rng.random(gammas[2::4].shape) < 0.6
@@ -48,41 +45,8 @@ def spread_points(letters: int, count: int, rng: np.random.Generator, grain: int
     return rng.multinomial(grain, gammas / gammas.sum(axis=1, keepdims=True)) / grain
 
 
-def letters_in_turn(pi: Sequence[float], rng: np.random.Generator) -> np.ndarray:
-    """Every letter once. Those most likely to be treated apart come first."""
-    special = [0, len(pi) - 1, int(np.argmax(pi)), int(np.argmin(pi))]
-    return np.array(list(dict.fromkeys([*special, *rng.permutation(len(pi)).tolist()])))
-
-
-def shown(time: float) -> str:
-    """A whole number of generations keeps every digit."""
-    return f"{time:.0f}" if 1000 <= time <= 1e7 else f"{time:.3g}"
-
-
-def failing_ranges(name: str, failing: dict[float, bool]) -> str:
-    """Such as "fails at τ = 0.01 to 0.09, and passes at τ = 0.2 to 10"."""
-    spans: dict[bool, list[str]] = {True: [], False: []}
-    for fails, run in groupby(sorted(failing), failing.get):
-        first, *rest = run
-        spans[bool(fails)].append(f"{shown(first)} to {shown(rest[-1])}" if rest else shown(first))
-    if len(spans[True]) > 3:
-        times = [time for time in sorted(failing) if failing[time]]
-        return f"fails at {len(times)} of {len(failing)} times, from {name} = {shown(times[0])} to {shown(times[-1])}"
-    verbs = {True: "fails", False: "passes"}
-    return ", and ".join(f"{verbs[fails]} at {name} = {' and '.join(runs)}" for fails, runs in spans.items() if runs)
-
-
-def times_left_out(name: str, times: Sequence[float]) -> list[str]:
-    times = sorted(times)
-    step = max(np.divide(times[1:], times[:-1]), default=math.inf)
-    if len(times) < 10 and step > 1.5:
-        return [f"{name} other than {', '.join(map(shown, times))}"]
-    ends = f"under {shown(times[0])} or over {shown(times[-1])}"
-    return [f"{name} {ends}, and stretches narrower than a factor of {step:.3g}"]
-
-
 class Scan:
-    """Give it draws with `add`. A start is a letter, or with `points` a row of those."""
+    """The tally of a sweep on the simplex. A start is a letter, or with `points` a row of those."""
 
     def __init__(
         self,
@@ -96,21 +60,41 @@ class Scan:
     ) -> None:
         self.context, self.psi, self.pi, self.times = context, psi, np.asarray(pi), times
         self.points, self.precision, self.tolerance = points, precision, tolerance
-        self.cause_of_bad_rows = ""
+        # Every start once. The letters most likely to be treated apart come first.
+        special = [0, len(pi) - 1, int(np.argmax(pi)), int(np.argmin(pi))]
+        letters = list(dict.fromkeys([*special, *context.rng.permutation(len(pi)).tolist()]))
+        self.order = np.array(letters) if points is None else np.arange(len(points))
+        self._why_invalid = ""
         self._parts: list[dict[str, np.ndarray]] = []
         self._groups: dict[tuple[int, int], list[Group]] = {}
 
-    def add(self, start: np.ndarray, time: np.ndarray, x: np.ndarray) -> np.ndarray:
-        """`time` indexes the ladder, and `x` is (draws, letters). Returns the first tested value of each draw."""
+    def mixed_starts(self, time: np.ndarray, length: int, done: int) -> np.ndarray:
+        """Letters take turns. Each time has only a few points, since each pair needs a truth of its own."""
+        rng, shape = self.context.rng, (len(time), length)
+        if self.points is None:
+            return rng.permutation(self.order[(done + np.arange(len(time) * length)) % len(self.order)]).reshape(shape)
+        each = max(len(self.points) // len(self.times), 2)
+        return (time[:, None] * (each - 1) + rng.integers(each, size=shape)) % len(self.points)
+
+    def x0(self, start: np.ndarray) -> np.ndarray:
+        return (start[..., None] == np.arange(len(self.pi))) * 1.0 if self.points is None else self.points[start]
+
+    def add(self, batch: Batch, states: np.ndarray) -> np.ndarray:
+        if not batch.short:
+            self._keep(batch, states)
         with np.errstate(invalid="ignore", over="ignore"):
-            x = x.astype(np.float64)
-            good = on_simplex(x.T, self.precision)
-        if not good.all():
-            self.cause_of_bad_rows = self.cause_of_bad_rows or signs.why_off_simplex(x, self.precision)
-            x[~good] = 0
+            return motion(states, self.x0(batch.start))
+
+    def _keep(self, batch: Batch, states: np.ndarray) -> None:
+        start, time = batch.start.ravel(), batch.time.repeat(batch.start.shape[1])
+        with np.errstate(invalid="ignore", over="ignore"):
+            x = states.reshape(len(start), -1).astype(np.float64)
+            valid = on_simplex(x.T, self.precision)
+        if not valid.all():
+            self._why_invalid = self._why_invalid or signs.why_off_simplex(x, self.precision)
+            x[~valid] = 0
         part = self._from_letters(start, x) if self.points is None else self._from_points(start, time, x)
-        self._parts.append(part | {"start": start, "time": time, "good": good})
-        return part["first"]
+        self._parts.append(part | {"start": start, "time": time, "valid": valid})
 
     def _from_letters(self, start: np.ndarray, x: np.ndarray) -> dict[str, np.ndarray]:
         """The mass that has left the start, and how it is shared: by one other letter, or by all up to that one."""
@@ -119,11 +103,11 @@ class Scan:
         other = (start + rng.integers(1, letters, size=len(x))) % letters
         lowest = np.where(rng.random(len(x)) < 0.5, other, 0)
         inside = (np.arange(letters) >= lowest[:, None]) & (np.arange(letters) <= other[:, None])
-        part, rest = x.sum(axis=1, where=inside), x.sum(axis=1, where=~inside)
-        pi = np.tile(self.pi, (len(x), 1))
-        pi[rows, start] = 0
-        alphas = self.psi * pi.sum(axis=1, where=inside), self.psi * pi.sum(axis=1, where=~inside)
-        return {"first": part + rest, "other": other, "part": part, "rest": rest, "a": alphas[0], "b": alphas[1]}
+        outside = ~inside
+        inside[rows, start] = outside[rows, start] = False
+        part, rest = (np.einsum("ni,ni->n", x, chosen) for chosen in (inside, outside))
+        a, b = (self.psi * np.einsum("i,ni->n", self.pi, chosen) for chosen in (inside, outside))
+        return {"first": part + rest, "other": other, "part": part, "rest": rest, "a": a, "b": b}
 
     def _from_points(self, start: np.ndarray, time: np.ndarray, x: np.ndarray) -> dict[str, np.ndarray]:
         sums = np.empty((2, len(x)))
@@ -145,14 +129,21 @@ class Scan:
         return {name: np.concatenate([part[name] for part in self._parts]) for name in self._parts[0]}
 
     @cached_property
-    def _ranks(self) -> list[np.ndarray]:
+    def _ranks(self) -> dict[str, np.ndarray]:
+        """For each value that is tested of a draw."""
         if self.points is not None:
-            return self._ranks_from_points(self.points)
-        ranks, draws, letters = [self._ranks_from_letters()], self._all, len(self.pi)
+            names = "the frequency of a letter of the start", "the frequency of some other letters"
+            return dict(zip(names, self._ranks_from_points(self.points), strict=True))
+        ranks, draws, letters = (
+            {"the mass outside the start letter": self._ranks_from_letters()},
+            self._all,
+            len(self.pi),
+        )
         # Given its total, the mass that has left is shared as in the stationary law, at every time.
         if letters > 2 and not self.tolerance:
             alphas = np.array([draws["a"], draws["b"]])
-            ranks.append(ranks_of_shares(draws["part"], draws["rest"], alphas, self.precision, letters))
+            shares = ranks_of_shares(draws["part"], draws["rest"], alphas, self.precision, letters)
+            ranks["some letters' share of the mass that left the start"] = shares
         return ranks
 
     def _ranks_from_letters(self) -> np.ndarray:
@@ -160,163 +151,137 @@ class Scan:
         start, left, rng = self._all["start"], self._all["first"], self.context.rng
         classes = np.unique(np.log1p(-self.pi.clip(max=1 - 1e-15)) // _CLASS_WIDTH, return_inverse=True)[1]
         tops = np.array([self.pi[classes == kind].max() for kind in range(classes.max() + 1)])
-        blur, top = self.precision.of_sum(left, len(self.pi)), tops[classes[start]]
+        rounding, top = self.precision.of_sum(left, len(self.pi)), tops[classes[start]]
         kept, moved = np.ones(len(left)), self.psi * (top - self.pi[start])
         kept[moved > 0] = rng.beta(self.psi * (1 - top[moved > 0]), moved[moved > 0])
         ranks = np.empty((2, len(left)))
         for (kind, time), members in _cells(classes[start], self._all["time"]):
             law = Diffusion(self.psi, (1 - tops[kind], tops[kind]), (0.0, 1.0), float(self.times[time]))
-            ranks[:, members] = ranks_under(law, left[members] * kept[members], blur[members], rng)
+            ranks[:, members] = ranks_under(law, left[members] * kept[members], rounding[members], rng)
         return ranks
 
-    def _ranks_from_points(self, points: np.ndarray) -> list[np.ndarray]:
+    def _ranks_from_points(self, points: np.ndarray) -> np.ndarray:
         ranks = np.empty((2, 2, len(self._all["start"])))
         for (start, time), members in _cells(self._all["start"], self._all["time"]):
             for i, (name, group) in enumerate(zip(("first", "second"), self._groups[start, time], strict=True)):
                 law = Diffusion(self.psi, lumped(self.pi, group), lumped(points[start], group), float(self.times[time]))
                 values = self._all[name][members]
-                blur = self.precision.of_sum(values, len(group))
-                ranks[i][:, members] = ranks_under(law, values, blur, self.context.rng)
-        return list(ranks)
+                rounding = self.precision.of_sum(values, len(group))
+                ranks[i][:, members] = ranks_under(law, values, rounding, self.context.rng)
+        return ranks
 
-    def _tested(self, among: Any = slice(None)) -> dict[str, "_Partition"]:
-        """From the narrowest sets of times to the widest."""
+    def _counts(self, among: np.ndarray) -> dict[str, tuple[Counts, np.ndarray]]:
+        """For each way of pooling these draws: their ranks under each level, and each draw's set.
+
+        The entries of the counts are (tested value, set, level), and every entry has the same weight.
+        """
         start, time = self._all["start"][among], self._all["time"][among]
         eighth = time // max(len(self.times) // 8, 1)
-        labels = {"time": time, "4 times": time // 4, "start and times": start * (eighth.max() + 1) + eighth}
-        labels |= {"16 times": time // 16, "all": np.zeros_like(time), "start": start}
+        poolings = {_ALL: np.zeros_like(time), _ONE_TIME: time, _ONE_START: start}
+        poolings |= {"4 times": time // 4, "16 times": time // 16, "start and times": start * len(self.times) + eighth}
         if "other" in self._all:
-            labels["other letter"] = self._all["other"][among]
-        found = [compare_with_uniform(ranks[:, among], list(labels.values()), self.tolerance) for ranks in self._ranks]
-        return {name: _Partition(labels[name], tests) for name, *tests in zip(labels, *found, strict=True)}
+            poolings["other letter"] = self._all["other"][among]
+        names, bins = list(self._ranks), [bins_of(ranks[:, among]) for ranks in self._ranks.values()]
+        # A draw that rounding leaves on both sides of a level counts against no law.
+        undecided = max(np.sum((bins[0][0] <= i) & (i < bins[0][1])) for i in range(6, len(LEVELS) - 6, 2))
 
-    @cached_property
-    def _partitions(self) -> dict[str, "_Partition"]:
-        return self._tested()
+        def name(value: int, _: int, level: int) -> str:
+            return f"draws had {names[value]} under its true {LEVELS[level]:.7g} quantile"
 
-    @cached_property
-    def _limit(self) -> float:
-        """Right draws pass this surprise in any test with less than the false-alarm probability."""
-        tests = sum(tests.tests for partition in self._partitions.values() for tests in partition.tests)
-        return math.log(tests / self.context.false_alarm)
+        found = {}
+        for pooling, labels in poolings.items():
+            sizes = np.bincount(labels)
+            sets, sizes = (np.cumsum(sizes > 0) - 1)[labels], sizes[sizes > 0]
+            first, last = np.full(len(sizes), len(self.times)), np.zeros(len(sizes), int)
+            np.minimum.at(first, sets, time)
+            np.maximum.at(last, sets, time)
+            under = np.array([under_levels(ends, sets, sizes) for ends in bins])
+            counts = Counts(
+                under,
+                sizes[:, None],
+                LEVELS,
+                name=name,
+                unit=CDF_GAP if pooling in (_ALL, _ONE_TIME, _ONE_START) else "",
+                scope=pooling,
+                tolerance=self.tolerance,
+                rounding=undecided / max(len(time), 1),
+                weight=under.size,
+                tau=self.times[first, None],
+                until=self.times[last, None],
+                precedence=int(pooling == _ONE_TIME),
+                method="exact binomial tests of the draws' true ranks, by time, by start and by both",
+            )
+            found[pooling] = counts, sets
+        return found
 
-    @property
-    def margin(self) -> float:
-        """The greatest surprise, over its limit: above 1, the draws fail."""
-        return max(float(partition.surprise.max()) for partition in self._partitions.values()) / self._limit
-
-    def failing_times(self) -> dict[float, bool]:
-        """A set of draws that fails marks its times, unless a narrower one has already marked some of them."""
-        time, marked = self._all["time"], np.zeros(len(self.times), bool)
-        marked[time[~self._all["good"]]] = True
-        for partition in self._partitions.values() if not marked.any() else ():
-            explained = np.bincount(partition.labels, marked[time]) > 0
-            marked[time[((partition.surprise > self._limit) & ~explained)[partition.labels]]] = True
-        return {float(self.times[i]): bool(marked[i]) for i in np.unique(time)}
+    def outcome(self, sweep: Sweep, draw: Draw, track: Track) -> Outcome:
+        """Runs the sweep, and judges it."""
+        dependence = sweep.run(draw, self, self.context.rng, "one lineage count")
+        time, valid = self._all["time"], self._all["valid"]
+        law = [counts for counts, _ in self._counts(valid).values()] if valid.any() else []
+        total = sum(counts.weight for counts in law)
+        law = [replace(counts, weight=counts.weight / total) for counts in law]
+        bad, tried = np.bincount(time, ~valid), np.bincount(time)
+        times = self.times[np.flatnonzero(tried)]
+        invalid = off_simplex(bad[tried > 0], tried[tried > 0], tau=times, cause=self._why_invalid)
+        gaps = [sentences.untested_times("τ", times.tolist()), *sweep.not_covered]
+        if self.points is None and (missed := len(self.pi) - len(np.unique(self._all["start"]))):
+            gaps.append(f"{missed:,} of the {len(self.pi):,} letters as starts: more draws reach more")
+        details: dict[str, Any] = {"track": track, "draws": sweep.total, "not_covered": gaps}
+        outcome = judge(*law, invalid, *dependence, significance=self.context.false_alarm, **details)
+        if outcome.status == "fail" and self.only_letters:
+            outcome.summary = sentences.joined(outcome.summary, sentences.only_from(self.only_letters))
+        return outcome
 
     @cached_property
     def only_letters(self) -> list[int]:
         """The few letters that fail, if all the others pass."""
-        start, good = self._all["start"], self._all["good"]
-        failing = ~good
-        for partition in (self._partitions["start"], self._partitions["start and times"]) if good.all() else ():
-            failing |= (partition.surprise > self._limit)[partition.labels]
+        start, valid = self._all["start"], self._all["valid"]
+        failing = ~valid
+        for pooling, (counts, sets) in self._counts(valid).items() if valid.all() else ():
+            if pooling in (_ONE_START, "start and times"):
+                failing |= counts.tested(_DIAGNOSIS_LEVEL).excess.max(axis=(0, 2))[sets] > 1
         letters = np.unique(start[failing])
-        others = ~np.isin(start, letters)
         if self.points is not None or not 0 < len(letters) <= min(8, len(np.unique(start)) // 2):
             return []
-        clean = all(partition.surprise.max() <= self._limit for partition in self._tested(others).values())
-        return letters.tolist() if clean else []
+        others = self._counts(~np.isin(start, letters)).values()
+        return [] if any(counts.tested(_DIAGNOSIS_LEVEL).failed.any() for counts, _ in others) else letters.tolist()
 
-    def worst_cases(self) -> list[tuple[int, Diffusion]]:
-        """A start and its law at each time that clearly fails, or else at the three times that come nearest to it."""
+    def suspects(self, outcome: Outcome, draw: Draw, draws: int, length: int) -> list[Suspect]:
+        """A start at each time that clearly fails, or else at the three times that come nearest to it.
+
+        Each is drawn afresh, in rows of this length.
+        """
+        if outcome.status != "fail" or outcome.unit != CDF_GAP:
+            return []
         start, time = self._all["start"], self._all["time"]
         among = np.isin(start, self.only_letters) if self.only_letters else np.ones(len(start), bool)
-        surprise = self._tested(among)["time"].surprise
-        marked = np.isin(self.times, [tau for tau, fails in self.failing_times().items() if fails])[: len(surprise)]
-        clear = np.flatnonzero(marked & (surprise > max(self._limit / 3, surprise.max() / 20)))
-        oddness = np.max([np.maximum(ranks[0] - 0.5, 0.5 - ranks[1]) for ranks in self._ranks], axis=0)
-        cases = []
-        for i in clear if clear.size else np.intersect1d(np.argsort(-surprise)[:3], time[among]):
+        tried, excess = np.unique(time[among]), self._counts(among)[_ONE_TIME][0].tested(_DIAGNOSIS_LEVEL).excess
+        excess = excess.max(axis=(0, 2))
+        marked = np.isin(self.times[tried], [probe.tau for probe in outcome.probes if probe.status == "fail"])
+        clear = tried[marked & (excess > max(0.6, excess.max() / 4.5))]
+        extreme = np.max([np.maximum(ranks[0] - 0.5, 0.5 - ranks[1]) for ranks in self._ranks.values()], axis=0) > 0.45
+        suspects = []
+        for i in clear if clear.size else tried[np.argsort(-excess)[:3]]:
+            # The start that has the most ranks in the tails.
             members = among & (time == i)
-            odd = np.bincount(start[members], oddness[members] > 0.45) / (np.bincount(start[members]) + 1)
-            chosen = int(odd.argmax()) if odd.any() else int(start[members][0])
-            x0 = np.eye(1, len(self.pi), chosen)[0] if self.points is None else self.points[chosen]
-            cases.append((chosen, Diffusion(self.psi, self.pi.tolist(), x0.tolist(), float(self.times[i]))))
-        return cases
-
-    def outcome(self, call: str, variant: str) -> Outcome:
-        good, failing = self._all["good"], self.failing_times()
-        where = failing_ranges("τ", failing)
-        if any(failing.values()) and self.only_letters:
-            where += f", only from letter {', '.join(map(str, self.only_letters))}"
-        if good.all():
-            outcome = self._measured(where)
-        else:
-            outcome = off_simplex(int((~good).sum()), len(good), self.context.false_alarm, f": it {where}")
-            outcome.cause = self.cause_of_bad_rows
-        for tau, fails in failing.items():
-            status: Status = "fail" if fails else "inconclusive" if outcome.inconclusive else "pass"
-            outcome.probes.append(Probe(call=call, variant=variant, tau=tau, status=status))
-        outcome.not_covered = times_left_out("τ", list(failing))
-        if self.points is None and (missed := len(self.pi) - len(np.unique(self._all["start"]))):
-            outcome.not_covered.append(f"{missed:,} of the {len(self.pi):,} letters as starts: more draws reach more")
-        return outcome
-
-    def _measured(self, where: str) -> Outcome:
-        passed, alarm, draws = self.margin <= 1, 2 * math.exp(-self._limit), len(self._all["good"])
-        shown = self._partitions["all"] if passed else max(self._partitions.values(), key=lambda p: p.surprise.max())
-        worst = shown.surprise.argmax()
-        # A draw that rounding leaves on both sides of a level counts against no law.
-        unsure = max(
-            float(np.mean((self._ranks[0][0] < level) & (level < self._ranks[0][1]))) for level in LEVELS[6:-6:2]
-        )
-
-        def caught(name: str) -> float:
-            sizes = self._partitions[name].tests[0].sizes
-            return bounds.detectable(int(sizes[sizes > 0].min()), alarm) + self.tolerance + unsure
-
-        blind = caught("all") - self.tolerance - unsure >= bounds.UNDERPOWERED or caught("all") >= 1
-        scopes = {"all": "at all times", "time": "at one time", "start": "from one start"}
-        in_sight = [f"{caught(name):.2g} {scope}" for name, scope in scopes.items() if caught(name) < 1]
-        if not passed:
-            summary = f"it {where}; CDFs differ by {shown.gaps[worst]:.2g}"
-        elif blind:
-            summary = f"even a large error could hide in {draws:,} draws"
-        else:
-            summary = f"it {where}; CDFs are within {shown.gaps[worst]:.2g} of the truth"
-        return Outcome(
-            passed=passed,
-            inconclusive=passed and blind,
-            summary=summary,
-            error=float(shown.gaps[worst]),
-            unit=CDF_GAP,
-            tolerance=self.tolerance,
-            noise=float(bounds.hoeffding(shown.tests[0].sizes[worst], 1, alarm)),
-            smallest_fault=math.inf if blind else caught("all"),
-            would_catch="" if blind else f"a CDF gap of {', or '.join(in_sight)}",
-            tests=[f"Chernoff's bound on the draws' true ranks at {len(LEVELS)} levels, by time, by start and by both"],
-            draws=draws,
-        )
+            shares = np.bincount(start[members], extreme[members]) / (np.bincount(start[members]) + 1)
+            chosen = int(shares.argmax() if shares.any() else start[members][0])
+            law = Diffusion(self.psi, self.pi.tolist(), self.x0(np.array(chosen)).tolist(), float(self.times[i]))
+            suspects.append(Suspect(law, partial(one_case, draw, chosen, i, length), draws, self.precision))
+        return suspects
 
 
-@dataclass(frozen=True)
-class _Partition:
-    labels: np.ndarray
-    tests: list[SetTests]
-    """One for each value that is tested of a draw."""
-
-    @property
-    def surprise(self) -> np.ndarray:
-        return np.max([tests.surprise for tests in self.tests], axis=0)
-
-    @property
-    def gaps(self) -> np.ndarray:
-        return np.max([tests.gaps for tests in self.tests], axis=0)
+def one_case(draw: Draw, start: int, time: int, length: int, chunk: Chunk) -> np.ndarray:
+    """A sweep's sampler as a source of draws from one start at one time, in rows of at most this length."""
+    rows, length = -(-chunk.size // length), min(length, chunk.size)
+    states = draw(Batch(np.full(rows, time), np.full((rows, length), start)), chunk.seed)
+    return states.reshape(rows * length, -1)[: chunk.size]
 
 
 def _cells(first: np.ndarray, second: np.ndarray) -> Iterator[tuple[tuple[int, int], np.ndarray]]:
     """Each pair of labels that occurs, and the draws that have it."""
-    order = np.lexsort((second, first))
-    for members in np.split(order, np.flatnonzero(np.diff(first[order]) | np.diff(second[order])) + 1):
+    labels = first * (second.max() + 1) + second
+    order = np.argsort(labels, kind="stable")
+    for members in np.split(order, np.flatnonzero(np.diff(labels[order])) + 1):
         yield (int(first[members[0]]), int(second[members[0]])), members

@@ -3,7 +3,6 @@
 Suites, `wfverify check` and the assertions of `wfverify.testing` all end in `judge_method`.
 """
 
-import math
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
@@ -13,24 +12,25 @@ import numpy as np
 
 from wfverify import WrightFisher
 from wfverify.checks.calls.noise import judge_noise
-from wfverify.checks.calls.odd_ones import with_odd_ones
 from wfverify.checks.calls.reverse import judge_reverse
-from wfverify.checks.calls.setting import Layout, Setting, ladder, spans
+from wfverify.checks.calls.setting import Layout, Setting
 from wfverify.checks.calls.simplex import judge_simplex
 from wfverify.checks.calls.times import judge_times
 from wfverify.checks.calls.values import judge_values
 from wfverify.checks.case import ProcessCase
 from wfverify.checks.context import FALSE_ALARM, Context
+from wfverify.checks.judge import failure
 from wfverify.checks.parameters import MOST_DRAWS, Arrays, Draws, FiniteTime, Positive, Several
 from wfverify.checks.repeating import Repeat
-from wfverify.checks.scan import times_left_out
+from wfverify.checks.scan import LETTER_RATIO, POINT_RATIO
+from wfverify.checks.sweep import time_grid
 from wfverify.processes.protocol import Process
+from wfverify.report import sentences
 from wfverify.results import Finding, Outcome
-from wfverify.subjects.arrays import FloatType, float_types, installed
+from wfverify.subjects.arrays import FloatType, float_types, installed, rounded
 from wfverify.subjects.functions import FunctionFault, FunctionRaised, load_function
 from wfverify.subjects.processes import METHODS, Caller, Method, load_subject, methods_of
 from wfverify.truth.process_laws import true_law
-from wfverify.truth.reproduction import SimplexLaw
 
 CLAIMS = {
     "noise": "Noisy states are independent, and have the true law.",
@@ -51,7 +51,6 @@ KINDS = {
     "loss": "loss_rate",
 }
 _SIMPLEX_ONLY = ("sample", "mean_lineages", "logpdf", "score")
-_DRAWING = ("noise", "sample", "reverse_step")
 _FULL_PRECISION = ("float64", "float32")
 _SPAN_WITHOUT_FORGETTING = (1e-3, 10.0)
 # Published simplex models train at shorter times than their letters need, and most of them go wrong there.
@@ -146,8 +145,8 @@ def judge_method(
     refusals = []
     for setting in settings:
         explains = setting.dtype in asked and all(outcome.status != "fail" for _, outcome in judged)
-        share = replace(context, false_alarm=context.false_alarm / (len(settings) + 1))  # One for the odd ones.
-        setting = replace(setting, context=share, explains=explains)
+        share = replace(context, false_alarm=context.false_alarm / len(settings))
+        setting = replace(setting, context=share, explains=explains, thorough=explains and not judged)
         if setting.layout != settings[0].layout:
             # The other layouts need only one type: the widest that the subject has taken.
             if not judged:
@@ -155,10 +154,8 @@ def judge_method(
             setting = replace(setting, caller=judged[0][0].caller)
         try:
             outcome = judge(setting)
-            if outcome.passed and method in _DRAWING and not judged and setting.dtype in asked:
-                outcome = with_odd_ones(setting, outcome)
         except FunctionFault as fault:
-            outcome = Outcome(passed=False, summary=f"fails: {fault}", error=math.inf)
+            outcome = failure(str(fault))
             # Our own processes must take both types. Others may refuse one, but not at some times only.
             if isinstance(fault, FunctionRaised) and (
                 setting.dtype not in asked or (subject is not process and _always_raises(judge, setting))
@@ -166,7 +163,8 @@ def judge_method(
                 refusals.append((setting, outcome))
                 continue
             if isinstance(fault, FunctionRaised) and method in ("sample", "logpdf", "score") and setting.interior:
-                outcome.summary += '. If it starts only from vertices, say starts="letters"'
+                hint = 'if it starts only from vertices, say starts="letters"'
+                outcome.summary = sentences.joined(outcome.summary, hint)
         (judged if setting.dtype in asked else mapped).append((setting, outcome))
     if not judged:
         return _combined(refusals[:1], [], [])
@@ -189,7 +187,12 @@ def _settings(
     low, high = span = span or _SPAN_WITHOUT_FORGETTING
     if simplex and method != "reverse_step" and law.letters <= _MOST_EARLY_LETTERS:
         low = min(low, _EARLY_SIMPLEX_TIME)
-    times = ladder(low, high, 1.6 if values else 2) if request.tau is None else request.times
+    grid = time_grid(low, high, 1.6 if values else 2)
+    if draws and simplex:
+        interior = method == "sample" and request.starts == "all"
+        grid = time_grid(low, high, POINT_RATIO if interior else LETTER_RATIO, context.seed)
+    # Times that float32 holds exactly give every type the same truth.
+    times = np.unique(rounded(grid, "float32")).tolist() if request.tau is None else request.times
 
     caller = Caller(subject if alone else getattr(subject, method), request.arrays, "float64")
     dtypes = [request.dtype] if request.dtype else float_types(request.arrays)
@@ -223,7 +226,7 @@ def _always_raises(judge: Callable[[Setting], Outcome], setting: Setting) -> boo
     """Whether it raises in the easiest case too: from letters, with few draws, at two middling times."""
     middle = setting.times[len(setting.times) * 2 // 3]
     try:
-        judge(replace(setting, times=[middle, 1.25 * middle], swept=False, draws=256, interior=False))
+        judge(replace(setting, times=[middle, 1.25 * middle], swept=False, draws=256, interior=False, thorough=False))
     except FunctionFault as fault:
         return isinstance(fault, FunctionRaised)
     return False
@@ -235,22 +238,20 @@ def _combined(
     """The first failure speaks for all, or else the first setting that saw anything."""
     order = {"fail": 0, "pass": 1, "inconclusive": 2}
     setting, first = min(judged, key=lambda pair: order[pair[1].status])
-    summary = f"{setting.method} {first.summary}"
-    if first.passed and not spans(first.probes, "pass"):
-        summary = f"{setting.method} passes over all times together, with too few draws to judge each"
+    summary, notes = first.summary, []
     if first.status == "fail" and setting is not judged[0][0]:
-        summary = f"With {setting.variant}, {summary}"
+        summary = f"with {setting.variant}: {summary}"
     elif first.passed and setting.method != "draw_times":
-        summary += f" ({' and '.join(dict.fromkeys(other.dtype for other, outcome in judged if outcome.passed))})"
-    gaps = [gap for _, outcome in judged for gap in outcome.not_covered] + refused
-    if spans(first.probes, "pass") and (blind := spans(first.probes, "inconclusive")):
-        gaps.append(f"{blind}, where there was too little to see")
-    gaps += [f"{other.variant}, where there was too little to see" for other, seen in judged if seen.inconclusive]
+        notes.append(f"it holds in {' and '.join(dict.fromkeys(one.dtype for one, seen in judged if seen.passed))}")
     if first.passed and (failing := [other.dtype for other, outcome in mapped if outcome.status == "fail"]):
-        summary += f". It does not hold everywhere in {' or '.join(failing)}, which the verdict leaves out"
+        notes.append(f"it does not hold everywhere in {' or '.join(failing)}, which the verdict leaves out")
+    gaps = [gap for _, outcome in judged for gap in outcome.not_covered] + refused
+    if first.passed and (times := sentences.spans(first.probes, "inconclusive")):
+        gaps.append(f"a fault at one time of {times} (inconclusive)")
+    gaps += [f"{other.variant} (inconclusive)" for other, outcome in judged if outcome.inconclusive]
     gaps += _never_tried(setting, {other.layout for other, _ in judged})
     changes = {
-        "summary": summary,
+        "summary": sentences.joined(summary, *notes),
         "not_covered": list(dict.fromkeys(gaps)),
         "probes": [probe for _, outcome in judged + mapped for probe in outcome.probes],
         "draws": sum(outcome.draws for _, outcome in judged),
@@ -261,9 +262,7 @@ def _combined(
 def _never_tried(setting: Setting, layouts: set[Layout]) -> list[str]:
     if setting.method == "draw_times":
         return []
-    gaps = []
-    if not (setting.method in ("noise", "sample") and isinstance(setting.law, SimplexLaw)):  # Those name their own.
-        gaps += times_left_out("τ", setting.times)
+    gaps = [sentences.untested_times("τ", setting.exact_times.tolist())]
     if "a τ for each row" not in layouts:
         gaps.append("a τ for each row")
     if setting.method in ("sample", "logpdf", "score") and not setting.tries_interior:

@@ -228,8 +228,8 @@ def _require_consistent(options: dict[str, Any], is_function: bool) -> None:
 
 
 def _check_draws(target: str, options: dict[str, Any], is_function: bool) -> "list[Finding]":
+    from wfverify.checks import functions
     from wfverify.checks import sweep_cases as cases
-    from wfverify.checks import sweeps
     from wfverify.checks.files import check_paths
     from wfverify.checks.repeating import Repeat
     from wfverify.report.wording import counted
@@ -254,11 +254,11 @@ def _check_draws(target: str, options: dict[str, Any], is_function: bool) -> "li
     repeat, draws, tolerance = Repeat(target, options), options["draws"], options["tolerance"] or 0.0
     if not is_function:
         return check_paths(Path(target), laws, repeat, draws=draws, tolerance=tolerance, skip=skip)
-    return sweeps.check_sampler(
+    return functions.check_sampler(
         load_function(target),
         laws,
         repeat,
-        draws=sweeps.DRAWS if draws is None else draws,
+        draws=functions.DRAWS if draws is None else draws,
         tolerance=tolerance,
         seed=options["seed"] or 0,
         starts=starts if isinstance(starts, str) else None,

@@ -30,12 +30,12 @@ def unit_name(unit: str) -> str:
 
 
 def mismatch(name: str, observed: float, expected: float) -> str:
-    return "{} is {}; expected {}".format(name, *_apart(observed, expected))
+    return "{} is {}; expected {}".format(name, *_apart(observed, expected, 3))
 
 
 def share(clause: str, observed: float, expected: float) -> str:
     """Such as "30% of tokens were unchanged; expected 55%"."""
-    seen, true = _apart(100 * observed, 100 * expected)
+    seen, true = _apart(100 * observed, 100 * expected, 2)
     return f"{seen}% of {clause}; expected {true}%"
 
 
@@ -43,10 +43,10 @@ def count(clause: str, some: float, total: float) -> str:
     return f"{some:,.0f} of {total:,.0f} {clause}"
 
 
-def _apart(one: float, other: float) -> tuple[str, str]:
+def _apart(one: float, other: float, fewest: int) -> tuple[str, str]:
     """Two numbers, with the digits that show how they differ."""
     gap = abs(float(one) - float(other))
-    digits = next((digits for digits in range(2, 17) if not gap <= 10.0 ** (1.5 - digits) * abs(other)), 3)
+    digits = next((digits for digits in range(fewest, 17) if not gap <= 10.0 ** (1.5 - digits) * abs(other)), 3)
     return f"{float(f'{one:.{digits}g}'):.{max(digits, 6)}g}", f"{float(f'{other:.{digits}g}'):.{max(digits, 6)}g}"
 
 
@@ -73,13 +73,21 @@ def at_time(found: str, first: float, last: float, probes: Sequence[Probe]) -> s
 
 
 def summary(probes: Sequence[Probe], found: str, note: str = "") -> str:
-    """Sentences in one line, whose first has no capital and whose last has no full stop."""
-    first, *others = filter(None, [ranges(probes) if len(probes) > 1 else "", found, note])
-    # A sentence may open with a name or a symbol, such as x[0] or τ, which must keep its case.
-    return ". ".join([first, *(_capitalised(other) for other in others)])
+    return joined(ranges(probes) if len(probes) > 1 else "", found, note)
+
+
+def joined(*sentences: str) -> str:
+    """In one line, whose first has no capital and whose last has no full stop. Empty ones are left out."""
+    first, *others = filter(None, sentences)
+    return ". ".join([first, *map(_capitalised, others)])
+
+
+def only_from(starts: Sequence[object], noun: str = "letter ") -> str:
+    return f"it is seen to fail only from {noun}{', '.join(map(str, starts))}"
 
 
 def _capitalised(text: str) -> str:
+    """A sentence may open with a name or a symbol, such as x[0] or τ, which must keep its case."""
     word = text.partition(" ")[0]
     return text[0].upper() + text[1:] if word.isascii() and word.isalpha() and word != "x" else text
 

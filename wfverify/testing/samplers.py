@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from wfverify import WrightFisher
+from wfverify.checks import functions
 from wfverify.checks import sweep_cases as cases
-from wfverify.checks import sweeps
 from wfverify.hints import Numbers
 from wfverify.reference.parameters import Parameters
 from wfverify.results import Finding
@@ -19,7 +19,7 @@ def assert_sampler(
     starts: str = "all",
     x0: Numbers | None = None,
     tau: Numbers | None = None,
-    draws: int = sweeps.DRAWS,
+    draws: int = functions.DRAWS,
     tolerance: float = 0.0,
     seed: int = 0,
     copies: int | None = None,
@@ -43,7 +43,7 @@ def assert_sampler(
     x0 : array_like of shape (C,) or (starts, C), optional
         Only these starts.
     tau : float or array_like, optional
-        Only these times. By default seven from 0.001 to 10, and a dense ladder over them all.
+        Only these times. By default seven from 0.001 to 10, and a dense grid over them all.
     draws : int
         For each start and time that is tested in depth.
     tolerance : float
@@ -92,7 +92,7 @@ def assert_sampler(
     spelled = None if epochs is None else ",".join(f"{start:.12g}:{size:.12g}" for start, size in epochs) or None
     options = {"sample-size": sample_size, "fitness": fitness, "selection": selection, "epochs": spelled}
     repeat = repeat_of(draw, **options, draws=draws, tolerance=tolerance or None, seed=seed or None)
-    findings = sweeps.check_sampler(
+    findings = functions.check_sampler(
         draw,
         laws,
         repeat,

@@ -1,12 +1,13 @@
 """The inputs on which a method's values are checked, one time a row, and the true values there."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Self
 
 import numpy as np
 from scipy.special import softmax
 
 from wfverify.checks.calls.setting import Setting
+from wfverify.checks.diagnosis.mistakes import Inputs
 from wfverify.subjects.arrays import EPSILON, at_least_single, exact_points, rounded
 from wfverify.truth.processes import ProcessLaw
 from wfverify.truth.reproduction import SimplexLaw
@@ -19,17 +20,8 @@ SPECIAL_TOKENS = (0, -1, 1, 2, 3, 4, -2, -3, 100, 101, 102, 103)
 """Where tokenizers keep padding and the like, which a loss may be told to ignore."""
 
 
-@dataclass(frozen=True)
-class Row:
+class Row(Inputs):
     """Positions that share a time."""
-
-    method: str
-    law: ProcessLaw
-    tau: float
-    tokens: np.ndarray
-    states: np.ndarray
-    logits: np.ndarray
-    starts: np.ndarray
 
     def arguments(self) -> dict[str, np.ndarray]:
         tau = np.array([self.tau])
@@ -84,13 +76,12 @@ class Row:
             error += unit * self.law.evidence_and_lineages(self.states, self.tau)[1].max(axis=1) ** 2
         return error
 
-    def errors(self, values: np.ndarray, truth: np.ndarray, scale: np.ndarray) -> np.ndarray:
-        """NaN is infinitely wrong."""
+    def comparable(self, values: np.ndarray, truth: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Both centred. A value that may stand for the true one is replaced by that."""
         values, truth = self.centred(values, truth), self.centred(truth, truth)
-        agree = (values == truth) | np.isnan(truth)
         if self.method == "log_evidence":
-            agree |= (truth == -np.inf) & (values < RULED_OUT)
-        return np.where(agree, 0, np.nan_to_num(abs(values - truth) / scale, nan=np.inf, posinf=np.inf))
+            values = np.where((truth == -np.inf) & (values < RULED_OUT), truth, values)
+        return values, truth
 
 
 def rows_of(setting: Setting) -> list[Row]:
@@ -103,7 +94,7 @@ def rows_of(setting: Setting) -> list[Row]:
     if law.letters > tokens.size:  # Off-by-one faults fall on the first letter and the last.
         tokens.flat[::5], tokens.flat[2::15] = law.letters - 1, 0
         tokens[:, -1] = np.resize(SPECIAL_TOKENS, len(tokens)) % law.letters
-    return [_row(setting, rng, float(tau), own) for tau, own in zip(setting.exact_times, tokens, strict=True)]
+    return [_row(setting, rng, tau, own) for tau, own in zip(setting.exact_times.tolist(), tokens, strict=True)]
 
 
 def _row(setting: Setting, rng: np.random.Generator, tau: float, tokens: np.ndarray) -> Row:
@@ -119,7 +110,9 @@ def _row(setting: Setting, rng: np.random.Generator, tau: float, tokens: np.ndar
     if law.continuous:
         states = rounded(states, at_least_single(dtype) if method == "loss_rate" else dtype)
     logits = _logits(rng, law.log_evidence(states, tau)) if method == "loss_rate" else np.zeros(len(tokens))
-    return Row(method, law, tau, tokens, states, rounded(logits, dtype), starts)
+    first_tau = float(setting.exact_times[len(setting.times) // 2])
+    logits = rounded(logits, dtype)
+    return Row(method, law, tau, first_tau=first_tau, tokens=tokens, states=states, logits=logits, starts=starts)
 
 
 def _states(law: ProcessLaw, rng: np.random.Generator, tokens: np.ndarray, tau: float, end: float) -> np.ndarray:

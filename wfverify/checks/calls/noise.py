@@ -1,235 +1,250 @@
-"""Noisy states beside true draws from the same letters and times.
+"""Noisy states beside true draws from the same letters and times, by McNemar's exact test.
 
-If the subject is right, the two draws of a position could be swapped. So where just one of them falls under a
+If the subject is right, the two draws of a position are exchangeable. So where just one of them falls under a
 threshold, it is the subject's half of the time, and that needs no formula for any process's distribution.
 """
 
 import math
-from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from wfverify.checks import bounds
-from wfverify.checks.calls import pairs
-from wfverify.checks.calls.setting import MOST_NUMBERS, NUMBERS_A_CALL, Setting, where
-from wfverify.checks.diagnosis.mistakes import Clock, coarse_uniforms, fitted_clocks, one_of, other_laws, usual_clocks
-from wfverify.results import CDF_GAP, Outcome, Status
+from wfverify.checks.calls.setting import MOST_NUMBERS, Setting
+from wfverify.checks.diagnosis.mistakes import Inputs
+from wfverify.checks.diagnosis.search import Change, Evidence, best_mistakes
+from wfverify.checks.measurements import Counts, Measurement, Tests, per_entry
+from wfverify.checks.statistics.independence import MOST_FEATURES
+from wfverify.checks.sweep import NUMBERS_A_CALL, Batch
+from wfverify.report import sentences
+from wfverify.results import CDF_GAP, Outcome
 from wfverify.subjects.arrays import rounded
-from wfverify.subjects.functions import FunctionFault
-from wfverify.truth.processes import ProcessLaw
+from wfverify.truth.mutation import LetterLaw
 
 DRAWS = 400_000
 MOST_GROUPS = 64
-BLIND = 0.5
-"""A check that would miss a gap this large between CDFs has seen nothing."""
 _QUANTILES = (0, 0.002, 0.02, 0.1, 0.3, 0.5, 0.7, 0.9, 0.98, 0.998, 1)
+_MOST_NUMBERS_OF_ALL_LETTERS = 2**23
+# Axis 0 of the table is the time, and axis 1 the group of letters. Each scope sums over some of them.
+_SCOPES = {"at all times": (0, 1), "at one time": (1,), "from one letter": (0,), "at one time from one letter": ()}
+_DIAGNOSIS_LEVEL, _FIT_LEVEL = 1e-8, 1e-3
+
+
+def judge_noise(setting: Setting) -> Outcome:
+    law, tally = setting.law, _Tally(setting)
+    sweep = setting.sweep(partial(_tokens, setting.context.rng, law.letters), min(DRAWS, MOST_NUMBERS // setting.width))
+    dependence = sweep.run(partial(_draw, setting), tally, setting.context.rng)
+    measured, gaps = tally.measurements(), sweep.not_covered
+    if law.letters > MOST_GROUPS:
+        gaps.append("a slight fault of one letter alone, but for the first and the last")
+        if (
+            setting.thorough
+            and not setting.draws
+            and law.letters * math.prod(law.shape) <= _MOST_NUMBERS_OF_ALL_LETTERS
+        ):
+            dependence.append(_spared_letters(setting))
+    outcome = setting.judge(*measured, *dependence, draws=sweep.total, not_covered=gaps)
+    if outcome.status == "fail" and outcome.unit == CDF_GAP:
+        failed = np.max([each.tested(_DIAGNOSIS_LEVEL).excess.max(axis=(0, 2, 3)) for each in measured[2:]], axis=0) > 1
+        letters = np.flatnonzero(failed[tally.group_of(np.arange(law.letters))]).tolist()
+        if 0 < len(letters) <= min(law.letters // 3, 4):
+            outcome.summary = sentences.joined(outcome.summary, sentences.only_from(letters))
+        if setting.explains:
+            evidence = _Draws(tally, measured[1].tested(_DIAGNOSIS_LEVEL).worst[0])
+            # If right code fits the draws that were kept, they are too few to choose a cause by.
+            outcome.cause = best_mistakes(evidence) if evidence.misfit(lambda inputs: inputs) == math.inf else ""
+    return outcome
+
+
+def _tokens(rng: np.random.Generator, letters: int, time: np.ndarray, length: int, _: int = 0) -> np.ndarray:
+    """Of many letters the first and the last come more often, since off-by-one faults fall on them."""
+    tokens = rng.integers(letters, size=len(time) * length)
+    if letters > MOST_GROUPS:
+        tokens[: len(tokens) // 8] = rng.choice([0, letters - 1], len(tokens) // 8)
+    return rng.permutation(tokens).reshape(-1, length)
+
+
+def _draw(setting: Setting, batch: Batch, seed: int) -> np.ndarray:
+    arguments = {"tokens": batch.start, "tau": setting.exact_times[batch.time, None]}
+    shape, dtype = (*batch.start.shape, *setting.law.shape), setting.caller.dtype_keyword()
+    return setting.require_states(setting.call(arguments, shape, rng=seed, **dtype), batch.time)
 
 
 @dataclass(frozen=True)
-class _Drawn:
-    """One row of one call."""
+class _Paired(Measurement):
+    """Of `pairs` pairs of draws, how many of the subject's lay under a threshold, how many true ones, and both."""
 
-    time: int
-    first_time: int
-    tokens: np.ndarray
-    states: np.ndarray
+    own: np.ndarray
+    true: np.ndarray
+    both: np.ndarray
+    pairs: np.ndarray
+
+    def _test(self, significance: float) -> tuple[ArrayLike, ...]:
+        discordant = Counts(self.own - self.both, self.own + self.true - 2 * self.both, 0.5, name="")
+        # The difference of a pair's two indicators lies from −1 to 1.
+        noise = bounds.hoeffding(self.pairs, 2, per_entry(significance, self.own))
+        own, true = (count / np.maximum(self.pairs, 1) for count in (self.own, self.true))
+        detectable = noise + bounds.hoeffding(self.pairs, 2, bounds.MISS)
+        return own, true, discordant.tested(significance).excess, abs(own - true), noise, detectable
+
+    def describe(self, tests: Tests, index: tuple[int, ...]) -> str:
+        return sentences.share(self.name_of(index), tests.observed[index], tests.expected[index])
 
 
 class _Tally:
-    """Counts by time, group of letters, feature and threshold."""
+    """Pairs of draws by time, group of letters and feature, and by the bin of the subject's draw and the true one's."""
 
     def __init__(self, setting: Setting) -> None:
-        self.setting, self.law, self.times = setting, setting.law, setting.exact_times
+        self.setting, self.law, self.times = setting, setting.law, setting.exact_times.tolist()
         self.rng = np.random.default_rng(setting.seed())
-        self.edges = [self._edges(float(tau)) for tau in self.times]
+        self.edges = [self._edges(tau) for tau in self.times]
         self.names = list(self.edges[0])
-        self.groups = min(self.law.letters, MOST_GROUPS)
-        self.clear()
-
-    def clear(self) -> None:
-        bins = len(_QUANTILES) + 2
+        self.groups, bins = min(self.law.letters, MOST_GROUPS), len(_QUANTILES) + 2
         self.table = np.zeros((len(self.times), self.groups, len(self.names), bins, bins), int)
+        self.kept: list[tuple[int, Inputs]] = []
+        """Some of the draws, each with its place on the grid of times, for the search for a cause."""
 
-    def true_draws(self, law: ProcessLaw, tokens: np.ndarray, tau: float) -> np.ndarray:
-        states = law.draw(self.rng, tokens, tau)
-        return rounded(states, self.setting.dtype) if law.continuous else states
+    def _true_draws(self, inputs: Inputs) -> np.ndarray:
+        states = inputs.law.draw(self.rng, inputs.tokens, inputs.tau)
+        return rounded(states, self.setting.dtype) if self.law.continuous else states
 
     def _edges(self, tau: float) -> dict[str, np.ndarray]:
-        tokens = _tokens(self.rng, self.law.letters, np.clip(2**17 // math.prod(self.law.shape), 8, 2048))
-        features = self.law.features(tokens, self.true_draws(self.law, tokens, tau), tau)
+        """Quantiles of a few true draws, after an edge just under the least of them."""
+        count = np.clip(2**17 // math.prod(self.law.shape), 8, 2048)
+        (tokens,) = _tokens(self.rng, self.law.letters, np.zeros(1), count)
+        features = self.law.features(tokens, self._true_draws(Inputs("noise", self.law, tau, tokens=tokens)), tau)
         edges = {name: np.quantile(values, _QUANTILES, method="nearest") for name, values in features.items()}
         return {name: np.r_[np.nextafter(float(own[0]), -np.inf), own] for name, own in edges.items()}
 
     def group_of(self, tokens: np.ndarray) -> np.ndarray:
-        """The first and the last letter have a group each, since off-by-one faults fall on them."""
-        return -(-tokens * (self.groups - 2) // max(self.law.letters - 2, 1)) if self.groups > 2 else tokens
+        """The first and the last letter have a group each."""
+        if self.groups == self.law.letters:
+            return tokens
+        return np.minimum(-(-tokens * (self.groups - 2) // (self.law.letters - 2)), self.groups - 1)
 
-    def add(self, drawn: _Drawn, truth: np.ndarray) -> np.ndarray:
-        """Returns, for each feature and position, the sign of the subject's draw less the true one."""
-        tau, bins = float(self.times[drawn.time]), self.table.shape[-1]
-        features = [self.law.features(drawn.tokens, states, tau) for states in (drawn.states, truth)]
-        groups, signs = self.group_of(drawn.tokens).clip(max=self.groups - 1), []
-        for index, (name, edges) in enumerate(self.edges[drawn.time].items()):
-            own, true = ((values[name] > edges[:, None]).sum(axis=0, dtype=np.int16) for values in features)
-            cells = ((groups * len(self.names) + index) * bins + own) * bins + true
-            np.add.at(self.table[drawn.time].reshape(-1), cells, 1)
-            signs.append(np.sign(own - true).astype(np.int8))
-        return np.array(signs)
+    def add(self, batch: Batch, states: np.ndarray) -> np.ndarray:
+        keeps = not batch.short and sum(inputs.states.size for _, inputs in self.kept) < NUMBERS_A_CALL
+        features = np.empty((min(len(self.names), MOST_FEATURES), *batch.start.shape))
+        for time in np.unique(batch.time).tolist():
+            rows, tau, first_tau = batch.time == time, self.times[time], self.times[batch.time[0]]
+            tokens, own = batch.start[rows].ravel(), states[rows].reshape(-1, *self.law.shape)
+            found = list(self.law.features(tokens, own, tau).values())
+            features[:, rows] = np.reshape(found[:MOST_FEATURES], (len(features), -1, batch.start.shape[1]))
+            inputs = Inputs("noise", self.law, tau, first_tau=first_tau, tokens=tokens, states=own)
+            if not batch.short:
+                self.count(time, found, inputs)
+            if keeps:
+                self.kept.append((time, inputs))
+        return features
 
-    def counts(self, pooled: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-        """At or under each threshold: the subject's draws, the true ones and both. Then all draws."""
-        under = self.table.sum(axis=pooled, keepdims=True).cumsum(axis=3).cumsum(axis=4)
-        both = under.diagonal(axis1=3, axis2=4)[..., :-1]
-        return under[..., :-1, -1], under[..., -1, :-1], both, under[..., -1, -1:]
+    def count(self, time: int, own_features: list[np.ndarray], inputs: Inputs) -> None:
+        """Pairs each of the subject's draws with a true one from these inputs."""
+        true_features = self.law.features(inputs.tokens, self._true_draws(inputs), self.times[time]).values()
+        bins, first_cells = self.table.shape[-1], self.group_of(inputs.tokens) * len(self.names)
+        for index, (edges, *pair) in enumerate(
+            zip(self.edges[time].values(), own_features, true_features, strict=True)
+        ):
+            own, true = ((values > edges[:, None]).sum(axis=0, dtype=np.int16) for values in pair)
+            np.add.at(self.table[time].reshape(-1), ((first_cells + index) * bins + own) * bins + true, 1)
 
-    def p_values(self, pooled: tuple[int, ...]) -> np.ndarray:
-        """Each already multiplied by the number of tests. Axis 0 is the time, and axis 1 the group of letters."""
-        own, true, both, _ = self.counts(pooled)
-        return 4 * own.size * bounds.binomial_p_value(own - both, own + true - 2 * both, 0.5, 0.5)
+    def measurements(self) -> list[_Paired]:
+        """One for each of `_SCOPES`. The entries are (time, group of letters, feature, threshold)."""
+        found, times = [], np.reshape(self.times, (-1, 1, 1, 1))
+        for scope, pooled in _SCOPES.items():
+            under = self.table.sum(axis=pooled, keepdims=True).cumsum(axis=3).cumsum(axis=4)
+            both = under.diagonal(axis1=3, axis2=4)[..., :-1]
+            paired = _Paired(
+                *(under[..., :-1, -1], under[..., -1, :-1], both, under[..., -1, -1:]),
+                name=partial(self._name, pooled),
+                unit=CDF_GAP,
+                scope=scope,
+                weight=0.25,
+                # No power is claimed for a letter, since a large alphabet's are pooled in groups.
+                underpowered_at=bounds.UNDERPOWERED if 1 in pooled else 0,
+                tau=None if 0 in pooled else times,
+                precedence=int(pooled == (1,)),
+                method=f"exact McNemar tests against true draws, of {len(self.names)} features by time and by letter",
+            )
+            found.append(paired)
+        return found
 
-    def least_p_value(self) -> float:
-        return min(float(self.p_values(pooled).min()) for pooled in ((), (0,), (1,), (0, 1)))
-
-
-def _tokens(rng: np.random.Generator, letters: int, count: int) -> np.ndarray:
-    tokens = rng.integers(letters, size=count)
-    if letters > MOST_GROUPS:
-        tokens[: count // 8] = rng.choice([0, letters - 1], count // 8)
-    return rng.permutation(tokens)
-
-
-def _calls(setting: Setting) -> Iterator[list[list[_Drawn]]]:
-    """Pairs of calls that differ only in their seed. Each time has two rows, half of the batch apart."""
-    law, rng, rows, width = setting.law, setting.context.rng, 2 * len(setting.times), setting.width
-    draws = setting.draws or min(DRAWS, MOST_NUMBERS // width)
-    twins = math.ceil(draws * width / (2 * NUMBERS_A_CALL))
-    length = max(draws // (2 * twins * rows), 2)
-    for _ in range(math.ceil(draws / (2 * rows * length) - 0.01)):
-        times = np.tile(rng.permutation(len(setting.times)), 2)
-        tokens = np.tile(_tokens(rng, law.letters, rows // 2 * length).reshape(-1, length), (2, 1))
-        arguments = {"tokens": tokens, "tau": setting.exact_times[times, None]}
-        twin = []
-        for seed in (setting.seed(), setting.seed()):
-            dtype = setting.caller.dtype_keyword()
-            states = setting.call(arguments, (rows, length, *law.shape), rng=seed, **dtype)
-            twin.append([_Drawn(time, times[0], *row) for time, *row in zip(times, tokens, states, strict=True)])
-            for drawn in twin[-1]:
-                require_states(law, drawn.states, setting.times[drawn.time])
-        yield twin
-
-
-def require_states(law: ProcessLaw, states: np.ndarray, tau: float) -> None:
-    if not (valid := law.valid(states)).all():
-        state = np.array2string(np.asarray(states[~valid][0]), threshold=8)
-        raise FunctionFault(f"at τ = {tau:.3g} it returned {state}, which is not a state of this process")
+    def _name(self, pooled: tuple[int, ...], time: int, group: int, feature: int, edge: int) -> str:
+        letters = np.flatnonzero(self.group_of(np.arange(self.law.letters)) == group)
+        start = "" if 1 in pooled else f" from letter {letters[0]}" + (f" to {letters[-1]}" if letters[1:].size else "")
+        name, edges = self.names[feature], self.edges[time][self.names[feature]]
+        if isinstance(self.law, LetterLaw) and feature == 0 and 0 not in pooled and 0 <= edges[edge] < 1:
+            return f"tokens{start} were unchanged"
+        limit = f"its true {_QUANTILES[max(edge - 1, 0)]:g} quantile" if 0 in pooled else f"{edges[max(edge, 1)]:.6g}"
+        return f"draws{start} had {name} {'≤' if edge else '<'} {limit}"
 
 
-def judge_noise(setting: Setting) -> Outcome:
-    tally, dependence, kept = _Tally(setting), pairs.Dependence(), list[_Drawn]()
-    for twin in _calls(setting):
-        signs = [
-            [tally.add(row, tally.true_draws(setting.law, row.tokens, tally.times[row.time])) for row in call]
-            for call in twin
-        ]
-        dependence.add(*np.swapaxes(signs, 1, 2))
-        if sum(row.states.size for row in kept) < NUMBERS_A_CALL / 2:
-            kept += [*twin[0], *twin[1]]
+def _spared_letters(setting: Setting) -> Counts:
+    """A sequential sign test of every letter: it stays a suspect while it moves less far than a true draw."""
+    law, rng, last = setting.law, setting.context.rng, len(setting.times) - 1
+    tau, size = float(setting.exact_times[last]), max(NUMBERS_A_CALL // setting.width, 256)
 
-    alarm = setting.context.false_alarm / 2
-    own, true, _, draws = tally.counts((1,))
-    gaps, draws = (abs(own - true) / draws).max(axis=(1, 2, 3)), draws[:, 0, 0, 0]
-    noise = float(bounds.hoeffding(draws.min(), 2, alarm / (4 * own.size)))
-    fault = noise + float(bounds.hoeffding(draws.min(), 2, 0.02))
-    common_fault = fault / math.sqrt(len(draws))
-    failing = np.minimum(tally.p_values(()).min(axis=(1, 2, 3)), tally.p_values((1,)).min(axis=(1, 2, 3))) < alarm
-    failed = tally.least_p_value() < alarm
-    # A fault that shows only over all times together cannot be laid to one of them.
-    quiet: Status = "fail" if failed and not failing.any() else "pass" if fault < BLIND else "inconclusive"
-    probes = list(map(setting.probe, setting.times, ["fail" if bad else quiet for bad in failing], gaps.tolist()))
-    outcome = Outcome(
-        passed=not failed,
-        summary=f"{where(probes)}. {_worst(tally, alarm)}" if failed else where(probes),
-        unit=CDF_GAP,
-        error=float(gaps.max()),
-        tolerance=0,
-        noise=noise,
-        smallest_fault=min(fault, 1),
-        would_catch=f"a CDF gap of {min(fault, 1):.2g} at one time, or of {min(common_fault, 1):.2g} at all times",
-        draws=int(draws.sum()),
-        probes=probes,
-        tests=[f"sign tests against true draws, of {len(tally.names)} features by time and by letter", pairs.TEST],
+    def lags(letters: np.ndarray) -> np.ndarray:
+        tokens = np.resize(letters, (2, min(size, law.letters) // 2 + 1))
+        own = _draw(setting, Batch(np.full(2, last), tokens), setting.seed())
+        both = own.reshape(-1, *law.shape)[: len(letters)], law.draw(rng, letters, tau)
+        return np.less(*(next(iter(law.features(letters, states, tau).values())) for states in both))
+
+    # A right letter lags k times running with probability 2^−k at most, which this many rounds make significant.
+    rounds = math.ceil(math.log2(100 * law.letters / setting.context.false_alarm))
+    suspects, streaks = np.arange(law.letters), np.zeros(law.letters, int)
+    while suspects.size and streaks[suspects[0]] < rounds:
+        parts = np.array_split(suspects, math.ceil(len(suspects) / size))
+        suspects = np.concatenate([part[lags(part)] for part in parts])
+        streaks[suspects] += 1
+    return Counts(
+        streaks,
+        streaks,
+        0,
+        0.5,
+        name="draws from letter {} moved less than a true draw beside them".format,
+        weight=0.1,
+        tau=tau,
+        precedence=-1,
+        method="every letter beside true draws, for one that is left as it was",
     )
-    if setting.law.letters > MOST_GROUPS:
-        outcome.not_covered.append("a slight fault of one letter alone, but for the first and the last")
-    if failed and setting.explains:
-        least = tally.p_values((1,)).min(axis=(1, 2, 3)).clip(min=1e-300)
-        outcome.cause = _likely_cause(tally, kept, int(np.lexsort((-gaps, least))[0]))
-    elif not failed and (dependent := dependence.found(alarm)):  # Its signs are fair only if the law is right.
-        outcome.passed, (outcome.summary, outcome.cause) = False, dependent
-        outcome.probes = [probe.model_copy(update={"status": "fail"}) for probe in probes]
-    outcome.inconclusive = outcome.passed and common_fault >= BLIND
-    outcome.passed &= not outcome.inconclusive
-    return outcome
 
 
-def _worst(tally: _Tally, alarm: float) -> str:
-    bad_groups = np.minimum(*(tally.p_values(pooled).min(axis=(0, 2, 3)) for pooled in ((), (0,)))) < alarm
-    letters = np.flatnonzero(bad_groups[tally.group_of(np.arange(tally.law.letters)).clip(max=tally.groups - 1)])
-    few = 0 < len(letters) <= min(tally.law.letters // 3, 4)
-    pooled = () if few else (1,)
-    own, true, _, draws = tally.counts(pooled)
-    p_values = tally.p_values(pooled).clip(min=1e-300)
-    place = np.unravel_index(np.lexsort((-abs(own - true).ravel(), p_values.ravel()))[0], own.shape)
-    name, total = tally.names[place[2]], draws[place[:3]][0]
-    seen = (
-        f"At τ = {tally.times[place[0]]:.3g}, {name} is {'at most' if place[3] else 'under'} "
-        f"{tally.edges[place[0]][name][place[3]]:.6g} in "
-        f"{100 * own[place] / total:.4g}% of the draws, against {100 * true[place] / total:.4g}% of true ones"
-    )
-    return f"It is seen to be wrong only from letter {', '.join(map(str, letters))}. {seen}" if few else seen
+class _Draws(Evidence):
+    """A mistake fits if true draws made with it cannot be told from the subject's."""
 
+    def __init__(self, tally: _Tally, worst: int) -> None:
+        self.tally, self.several_times = tally, len(tally.times) > 1
+        self.kept = sorted(tally.kept, key=lambda kept: kept[0] != worst)
+        self.at_worst = [inputs for time, inputs in self.kept if time == self.kept[0][0]]
+        self.worst = self.at_worst[0]
 
-def _likely_cause(tally: _Tally, kept: list[_Drawn], worst: int) -> str:
-    """A mistake is named if true draws made with it cannot be told from the subject's."""
-    law, times = tally.law, tally.times
+    def misfit(self, change: Change) -> float:
+        def rejected(measurements: list[_Paired]) -> bool:
+            return any(each.tested(_FIT_LEVEL / 4).failed.any() for each in measurements)
 
-    def fits(other: ProcessLaw, clock: Callable[[_Drawn], float]) -> bool:
-        tally.clear()
-        for done, row in enumerate(sorted(kept, key=lambda row: row.time != worst)):
-            tally.add(row, tally.true_draws(other, row.tokens, max(clock(row), 1e-6)))
-            if done == 3 and tally.p_values((0, 1)).min() < 1e-3:
-                return False
-        return tally.least_p_value() > 1e-3
+        self.tally.table[...] = 0
+        for done, (time, inputs) in enumerate(self.kept, 1):
+            own = inputs.law.features(inputs.tokens, inputs.states, inputs.tau)
+            self.tally.count(time, list(own.values()), change(inputs))
+            if done == len(self.at_worst) and rejected(self.tally.measurements()[:1]):
+                return math.inf  # Most mistakes already miss the worst time.
+        return math.inf if rejected(self.tally.measurements()) else 1
 
-    def stated(row: _Drawn) -> float:
-        return float(times[row.time])
+    def speedup(self) -> float:
+        """By bisection for the time at which true draws have the same mean of the first feature."""
+        law, tau = self.worst.law, self.worst.tau
+        tokens, states = (
+            np.concatenate([getattr(one, name) for one in self.at_worst]) for name in ("tokens", "states")
+        )
 
-    def on_clock(clock: Clock, row: _Drawn) -> float:
-        return clock(stated(row))
+        def mean(drawn: np.ndarray) -> float:
+            return float(next(iter(law.features(tokens, drawn, tau).values())).mean())
 
-    if fits(law, stated):  # These few draws show too little to choose a cause by.
-        return ""
-    shared = next(iter(usual_clocks(0)))
-    mistakes = {cause: (other, stated) for cause, other in other_laws(law).items()}
-    clocks = fitted_clocks(times[worst], _fitted_time(tally, [row for row in kept if row.time == worst]), rough=True)
-    mistakes |= {cause: (law, partial(on_clock, clock)) for cause, clock in (clocks | coarse_uniforms(law)).items()}
-    mistakes[shared] = law, lambda row: float(times[row.first_time])
-    return one_of(cause for cause, mistake in mistakes.items() if fits(*mistake))
-
-
-def _fitted_time(tally: _Tally, rows: list[_Drawn]) -> float:
-    """The time at which true draws have the same mean of the first feature, by bisection."""
-    law, tau = tally.law, float(tally.times[rows[0].time])
-    tokens, states = np.concatenate([row.tokens for row in rows]), np.concatenate([row.states for row in rows])
-
-    def mean(drawn: np.ndarray) -> float:
-        return float(next(iter(law.features(tokens, drawn, tau).values())).mean())
-
-    low, high, seen = max(tau / 30, 1e-6), tau * 3000, mean(states)
-    for _ in range(14):
-        middle = math.sqrt(low * high)
-        true = mean(law.draw(np.random.default_rng(0), tokens, middle))
-        low, high = (middle, high) if true < seen else (low, middle)
-    return middle
+        low, high, seen = max(tau / 30, 1e-6), tau * 3000, mean(states)
+        for _ in range(14):
+            middle = math.sqrt(low * high)
+            true = mean(law.draw(np.random.default_rng(0), tokens, middle))
+            low, high = (middle, high) if true < seen else (low, middle)
+        return middle / tau

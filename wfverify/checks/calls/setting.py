@@ -3,27 +3,23 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import groupby
 from typing import Any, Literal
 
 import numpy as np
 
 from wfverify.checks.context import Context
-from wfverify.results import Probe, Status
-from wfverify.subjects.arrays import at_least_single, rounded
+from wfverify.checks.judge import Track, judge
+from wfverify.checks.measurements import Measurement
+from wfverify.checks.sweep import Starts, Sweep
+from wfverify.results import Outcome
+from wfverify.subjects.arrays import at_least_single
+from wfverify.subjects.functions import FunctionFault
 from wfverify.subjects.processes import Caller
-from wfverify.truth.processes import ProcessLaw
 
 Layout = Literal["a τ for each row", "one τ", "a large batch"]
 _MOST_INTERIOR_LETTERS = 32
-NUMBERS_A_CALL = 2**21
-MOST_NUMBERS = 10**8
+MOST_NUMBERS = 105 * 10**6
 """By default, a wide state is drawn fewer times, so that all draws together hold no more numbers than this."""
-
-
-def ladder(low: float, high: float, ratio: float) -> list[float]:
-    """Times from low to high, with neighbours at most `ratio` apart. They are exact in float32."""
-    return rounded(np.geomspace(low, high, math.ceil(math.log(high / low, ratio)) + 1), "float32").tolist()
 
 
 @dataclass(frozen=True)
@@ -32,7 +28,8 @@ class Setting:
     caller: Caller
     method: str
     process: str
-    law: ProcessLaw
+    law: Any
+    """A `ProcessLaw`, of the kind that the method needs."""
     times: Sequence[float]
     """Rising."""
     swept: bool
@@ -46,6 +43,8 @@ class Setting:
     """Whether starts other than letters are tried."""
     explains: bool = True
     """Whether a failure's cause is worth the search."""
+    thorough: bool = False
+    """Whether to make the tests that a method needs in one setting only: those of short rows and of single letters."""
 
     @property
     def dtype(self) -> str:
@@ -73,17 +72,24 @@ class Setting:
         near = times.astype(at_least_single(self.dtype))
         return np.where(near < times, np.nextafter(near, np.inf), near).astype(float)
 
-    def probe(self, tau: float, status: Status, error: float | None, digits: float | None = None) -> Probe:
-        return Probe(
-            call=self.method,
-            variant=self.variant,
-            process=self.process,
-            dtype=self.dtype,
-            tau=tau,
-            status=status,
-            error=error,
-            digits=digits,
-        )
+    @property
+    def track(self) -> Track:
+        return Track(self.method, self.variant, self.process, self.exact_times.tolist(), self.dtype)
+
+    def judge(self, *measurements: Measurement, **details: Any) -> Outcome:
+        return judge(*measurements, significance=self.context.false_alarm, track=self.track, **details)
+
+    def sweep(self, starts: Starts, draws: int) -> Sweep:
+        """Of so many draws, unless the user chose."""
+        return Sweep(len(self.times), starts, self.draws or draws, self.width, short_rows=self.thorough)
+
+    def require_states(self, states: np.ndarray, time: np.ndarray) -> np.ndarray:
+        """The states, (rows, length, ...), if they are the process's. `time` is each row's place on the grid."""
+        valid = self.law.valid(states.reshape(-1, *self.law.shape)).reshape(states.shape[:2])
+        if not valid.all():
+            state, tau = np.array2string(np.asarray(states[~valid][0]), threshold=8), time[~valid.all(axis=1)][0]
+            raise FunctionFault(f"at τ = {self.times[tau]:.3g} it returned {state}, which is no state of this process")
+        return states
 
     def call(self, arguments: dict[str, np.ndarray], shape: tuple[int, ...], **keywords: Any) -> np.ndarray:
         """Every argument has the leading axes (rows, length), and times have (rows, 1)."""
@@ -107,18 +113,3 @@ class Setting:
 
     def seed(self) -> int:
         return int(self.context.rng.integers(2**31))
-
-
-def spans(probes: Sequence[Probe], status: Status) -> str:
-    """The runs of times with this status, as in "τ = 0.01 to 0.09 and 2". Empty if there are none."""
-    runs = [list(run) for kind, run in groupby(probes, lambda probe: probe.status) if kind == status]
-    words = [f"{run[0].tau:.3g} to {run[-1].tau:.3g}" if run[1:] else f"{run[0].tau:.3g}" for run in runs]
-    if len(runs) > 3:
-        return f"some τ from {runs[0][0].tau:.3g} to {runs[-1][-1].tau:.3g}"
-    return f"τ = {' and '.join(words)}" if words else ""
-
-
-def where(probes: Sequence[Probe]) -> str:
-    """Such as "fails at τ = 0.01 to 0.09, and passes at τ = 0.2 to 10"."""
-    verbs: dict[Status, str] = {"fail": "fails", "pass": "passes", "inconclusive": "shows nothing"}
-    return ", and ".join(f"{verb} at {runs}" for status, verb in verbs.items() if (runs := spans(probes, status)))

@@ -16,18 +16,18 @@ from wfverify.truth.mutation import CopiesLaw, LetterLaw
 from wfverify.truth.processes import JumpLaw, ProcessLaw
 
 RARITIES = 16
-"""Jumps are pooled by their chance, in this many half decades."""
+"""Jumps are pooled by their probability, in this many half decades."""
 _MOST_BLOCKS = 32
 _MOST_CANCELLED = 25.0
 
 
 class Expected(NamedTuple):
-    """For each reading of one draw: the range of its mean, and bounds on its variance and on how far it strays."""
+    """For each reading of one draw: the range of its mean, and bounds on its variance and on its deviation."""
 
     low: np.ndarray
     high: np.ndarray
     variance: np.ndarray
-    reach: np.ndarray
+    bound: np.ndarray
 
 
 class StepCase(ABC):
@@ -43,7 +43,7 @@ class StepCase(ABC):
         self.law, self.tau, self.dtype = law, tau, dtype
         self.step = 0.0
 
-    def believe(self, wanted: np.ndarray) -> None:
+    def set_logits(self, wanted: np.ndarray) -> None:
         """Choose logits that give this log posterior, as far as the evidence can be cancelled."""
         evidence = self.law.log_evidence(self.state[None], self.tau)[0]
         self.evidence = evidence - evidence.max()
@@ -75,16 +75,16 @@ class JumpCase(StepCase):
         wanted = -np.log1p(ranks) * (1 if index % 2 else max(math.log(1e3, law.letters), 1.1))
         if index % 2 and self.state < law.letters:
             wanted[self.state] = logsumexp(np.delete(wanted, self.state))
-        self.believe(wanted)
+        self.set_logits(wanted)
         self.speed = max(1 / tau, law.relaxation_rate, self._rates(self.posterior).sum())
         self.blocks = min(law.chain.states, _MOST_BLOCKS)
-        self.names = ["the chance to leave the state"]
+        self.names = ["the probability to leave the state"]
         self.names += [
-            f"the chance of all jumps of chance {10 ** (-k / 2):.0e} or a little less" for k in range(RARITIES)
+            f"the total of all jumps of probability {10 ** (-k / 2):.0e} or a little less" for k in range(RARITIES)
         ]
         firsts = -(-np.arange(self.blocks) * law.chain.states // self.blocks)
         more = " or the next few" if law.chain.states > self.blocks else ""
-        self.names += [f"the chance to jump to state {first}{more}" for first in firsts]
+        self.names += [f"the probability to jump to state {first}{more}" for first in firsts]
 
     def _rates(self, posterior: np.ndarray) -> np.ndarray:
         return next(self.law.jumps(self.state[None], self.tau)(posterior[None]))[1][0]
@@ -101,6 +101,7 @@ class JumpCase(StepCase):
 
     def expected(self, posterior: np.ndarray, faster: float = 1, noisier: float = 1) -> Expected:
         exact = self.law.step_back(posterior[None], self.state[None], self.tau, self.tau - self.step)[0]
+        # An exact step and Euler's both pass, and so does any other that differs from them at second order.
         first_order, slack = self.step * self._rates(posterior), 1.25 * self.step * self.speed * max(faster, 1)
         low = faster * (1 - slack) * self._pooled(np.minimum(exact, first_order))
         high = faster * (1 + slack) * self._pooled(np.maximum(exact, first_order))
@@ -125,7 +126,7 @@ class MotionCase(StepCase):
         wanted = np.full(law.letters, -_MOST_CANCELLED - math.log(law.letters))
         wanted[best[chosen]] = np.log([0.8, 0.2] if index % 2 else [0.15, 0.85])
         wanted[evidence[chosen] - evidence[chosen].max() < -_MOST_CANCELLED] = wanted.min()
-        self.believe(wanted)
+        self.set_logits(wanted)
 
         self.axes = self._axes(rng, best[chosen])
         self.likely = np.flatnonzero(self.posterior > 1e-6)
@@ -140,7 +141,11 @@ class MotionCase(StepCase):
         self.speed = max(1 / tau, law.relaxation_rate, *own)
         self.used = (speeds <= self.speed) & (self.variance > 0)
         self.variance = np.where(self.used, self.variance, self.speed)
-        self.names = [f"the {moment} step along axis {i}" for moment in ("squared", "mean") for i in range(4)]
+        self.names = [
+            f"the {moment} step along axis {i}, in true standard deviations,"
+            for moment in ("mean squared", "mean")
+            for i in range(4)
+        ]
 
     def _axes(self, rng: np.random.Generator, letters: np.ndarray) -> np.ndarray:
         """Those of the two likely letters, and two that mix all."""
@@ -171,19 +176,21 @@ class MotionCase(StepCase):
         return 1 / abs(self._unit) if isinstance(self.law, JumpLaw) else np.zeros(4)
 
     def totals(self, states: np.ndarray) -> np.ndarray:
-        reach = 6 + 2 * self._jump
-        moves = ((states - self.state) @ self.axes / self._unit).clip(-reach, reach)
+        bound = 6 + 2 * self._jump
+        moves = ((states - self.state) @ self.axes / self._unit).clip(-bound, bound)
         return np.concatenate([np.einsum("nk,nk->k", moves, moves), np.einsum("nk->k", moves)]) * np.tile(self.used, 2)
 
     def expected(self, posterior: np.ndarray, faster: float = 1, noisier: float = 1) -> Expected:
         (drift,), (variance,) = self._motion(posterior[None])
+        # Terms of second order may move each moment by twice this share, and the drift may be any likely letter's.
         share = self.step * self.speed * max(faster, 1)
         mean, spread = faster * self.step * drift / self._unit, faster * noisier * self.step * variance / self._unit**2
         largest = faster * abs(self.step * self.each_drift / self._unit).max(axis=0)
         slack = 2 * share * (largest + np.sqrt(share * self.step * self.variance) / abs(self._unit))
         low = np.concatenate([(1 - 2 * share) * spread + (abs(mean) - slack).clip(min=0) ** 2, mean - slack])
         square = (1 + 2 * share) * spread + (np.maximum(largest, abs(mean)) + slack) ** 2
-        reach, used = 6 + 2 * self._jump, np.tile(self.used, 2)
+        bound, used = 6 + 2 * self._jump, np.tile(self.used, 2)
+        # A squared step varies as a normal's fourth moment, plus that of rare jumps.
         variances = np.concatenate([3 * square**2 + 1.5 * square * self._jump**2, square])
         high = np.concatenate([square, mean + slack])
-        return Expected(*(np.where(used, x, 0) for x in (low, high, variances, np.concatenate([reach**2, reach + 1]))))
+        return Expected(*(np.where(used, x, 0) for x in (low, high, variances, np.concatenate([bound**2, bound + 1]))))

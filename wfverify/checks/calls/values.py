@@ -1,58 +1,20 @@
 """Evidence, density, score and loss against the truth, and the loss's gradient in the logits."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from wfverify.checks.calls.batch import Row, rows_of
-from wfverify.checks.calls.setting import Setting, where
+from wfverify.checks.calls.setting import Setting
 from wfverify.checks.diagnosis.values import Returned, likely_cause
-from wfverify.results import RELATIVE_ERROR, Outcome, Status
+from wfverify.checks.measurements import Values
+from wfverify.results import Outcome
 from wfverify.subjects.functions import FunctionRaised
 
 TOLERANCES = {"float64": 1e-6, "float32": 1e-3, "float16": 0.05, "bfloat16": 0.05}
 LARGE_BATCH = 2**18
 _STEP = 2.0**-7
-
-
-@dataclass(frozen=True)
-class Compared:
-    """One row's values beside the truth. Errors and allowances are shares of the row's scale."""
-
-    row: Row
-    values: np.ndarray
-    truth: np.ndarray
-    scale: np.ndarray
-    allowed: np.ndarray
-
-    @property
-    def errors(self) -> np.ndarray:
-        return self.row.errors(self.values, self.truth, self.scale)
-
-    @property
-    def excess(self) -> float:
-        return float((self.errors / self.allowed).max())
-
-    @property
-    def status(self) -> Status:
-        if self.excess > 1:
-            return "fail"
-        # A value that is right must stand clear of 0, or 0 would have passed as well.
-        visible = self.row.errors(np.zeros_like(self.truth), self.truth, self.scale) > 4 * self.allowed
-        return "pass" if visible.any() else "inconclusive"
-
-    def worst(self, name: str) -> str:
-        place = np.unravel_index((self.errors / self.allowed).argmax(), self.truth.shape)
-        value, truth, row = self.values[place], self.truth[place], self.row
-        if (anchors := row.anchors(self.truth)) is not None:
-            anchor = place[0], anchors[place[0], 0]
-            name = f"entry {place[1]}"
-            if np.isfinite(value):
-                value, truth = value - self.values[anchor], truth - self.truth[anchor]
-                name += f" less entry {anchor[1]}"
-        inputs = {key: array[place[0]] for key, array in row.arguments().items() if key not in ("tau", "logits")}
-        shown = ", ".join(f"{key} = {_spelled(array)}" for key, array in inputs.items())
-        return f"At τ = {row.tau:.3g}, {shown}: {name} is {value:.8g} and should be {truth:.8g}"
 
 
 @np.errstate(all="ignore")
@@ -65,24 +27,49 @@ def judge_values(setting: Setting) -> Outcome:
     dtype = "float32" if setting.dtype == "float64" and returned.itemsize < 8 else setting.dtype
     tolerance = setting.tolerance or TOLERANCES[dtype]
 
-    compared = []
-    for row, values, truth in zip(rows, returned.astype(float), truths, strict=True):
-        scale = row.scale(truth)
-        compared.append(Compared(row, values, truth, scale, tolerance + row.rounding(truth, dtype) / scale))
-    outcome = _outcome(setting, compared, tolerance, "the value")
-    tried = len(np.unique([row.tokens for row in rows]))
+    compared = [
+        Returned(row, values, truth, tolerance + row.rounding(truth, dtype) / row.scale(truth))
+        for row, values, truth in zip(rows, returned.astype(float), truths, strict=True)
+    ]
+    method = f"{len(truths[0])} states at each time, against sums of positive terms in float64"
+    measured = _measured(compared, [one.row.scale(one.truth) for one in compared], "the value", method=method)
+    gaps, tried = [], len(np.unique([row.tokens for row in rows]))
     if setting.method in ("loss_rate", "logpdf", "score") and tried < setting.law.letters:
-        outcome.not_covered.append(f"all but {tried} letters as the start")
+        gaps.append(f"all but {tried} letters as the start")
+    outcome = setting.judge(measured, not_covered=gaps, tolerance=tolerance)
     if outcome.status == "fail":
-        returns = [Returned(one.row, one.values, one.truth, one.allowed) for one in compared]
-        outcome.cause = likely_cause([returns[i] for i in order], setting.dtype) if setting.explains else ""
+        outcome.cause = likely_cause(compared, setting.dtype) if setting.explains else ""
     elif setting.method == "loss_rate" and setting.layout == "a τ for each row":
         return _with_gradient(setting, outcome, compared, arguments, order)
     return outcome
 
 
+def _measured(compared: list[Returned], scales: list[np.ndarray], what: str, **labels: Any) -> Values:
+    """Its entries are (time, position), or (time, position, letter)."""
+    values, truth = np.stack([one.row.comparable(one.values, one.truth) for one in compared], axis=1)
+    scale, allowed = np.stack(scales), np.stack([np.broadcast_to(one.allowed, one.truth.shape) for one in compared])
+    # A time is tested only if some true value stands clear of 0, or 0 would have passed as well.
+    inner = tuple(range(1, truth.ndim))
+    visible = (abs(truth) / scale > 4 * allowed).any(axis=inner, keepdims=True)
+    detectable = np.where(visible, 2 * allowed.min(axis=inner, keepdims=True), np.inf)
+    tau = np.reshape([one.row.tau for one in compared], visible.shape)
+
+    def name(time: int, position: int, letter: int | None = None) -> str:
+        return _place(compared[time].row, compared[time].truth, what, position, letter)
+
+    return Values(values, truth, scale=scale, tolerance=allowed, detectable=detectable, tau=tau, name=name, **labels)
+
+
+def _place(row: Row, truth: np.ndarray, what: str, position: int, letter: int | None) -> str:
+    if letter is not None:
+        anchors = row.anchors(truth)
+        what = f"entry {letter}" + ("" if anchors is None else f" less entry {anchors[position, 0]}")
+    inputs = {key: array[position] for key, array in row.arguments().items() if key not in ("tau", "logits")}
+    return f"with {', '.join(f'{key} = {_spelled(array)}' for key, array in inputs.items())}, {what}"
+
+
 def _training_order(rows: int) -> np.ndarray:
-    """Times in no order, with a middling one first."""
+    """Times in no order, with the middle one first."""
     shuffled = np.random.default_rng(0).permutation(rows)
     return np.roll(shuffled, -np.argmax(shuffled == rows // 2))
 
@@ -100,29 +87,8 @@ def _call(setting: Setting, arguments: dict[str, np.ndarray], truth: np.ndarray)
     return values[np.arange(rows)[:, None], farthest, np.arange(length)]
 
 
-def _outcome(setting: Setting, compared: list[Compared], tolerance: float, name: str) -> Outcome:
-    errors = [float(one.errors.max()) for one in compared]
-    digits = np.abs(np.log10(np.clip(errors, 1e-16, 1))).round(1).tolist()
-    probes = list(map(setting.probe, setting.times, [one.status for one in compared], errors, digits))
-    failed = any(probe.status == "fail" for probe in probes)
-    detail = max(compared, key=lambda one: one.excess).worst(name) if failed else ""
-    seen = [one for one in compared if one.status != "inconclusive"]
-    return Outcome(
-        passed=not failed,
-        inconclusive=not seen,
-        summary=f"{where(probes)}. {detail}" if failed else f"{where(probes)}, with {min(digits):.1f} digits or more",
-        unit=RELATIVE_ERROR,
-        error=max(errors),
-        tolerance=tolerance,
-        smallest_fault=2 * max((float(one.allowed.min()) for one in seen), default=np.inf),
-        deterministic=True,
-        probes=probes,
-        tests=[f"{len(compared[0].truth)} states at each time, against sums of positive terms in float64"],
-    )
-
-
 def _with_gradient(
-    setting: Setting, outcome: Outcome, compared: list[Compared], arguments: dict[str, np.ndarray], order: np.ndarray
+    setting: Setting, outcome: Outcome, compared: list[Returned], arguments: dict[str, np.ndarray], order: np.ndarray
 ) -> Outcome:
     """The slope along one random direction at each position, against differences of the true loss."""
     caller = setting.caller
@@ -142,7 +108,7 @@ def _with_gradient(
         return outcome
 
     gradients = (gradients / weights[..., None])[np.argsort(order)]
-    slopes = []
+    slopes, scales = [], []
     for one, gradient in zip(compared, gradients, strict=True):
         row, direction = one.row, rng.uniform(-1, 1, gradient.shape)
         loss = row.law.loss(row.tokens, row.states, row.tau)
@@ -150,21 +116,22 @@ def _with_gradient(
             loss(row.logits + k * _STEP * direction) - loss(row.logits - k * _STEP * direction) for k in (1, 2)
         )
         truth = (8 * near - far) / (12 * _STEP)
-        scale = np.maximum(one.scale, abs(truth))
+        scales.append(np.maximum(row.scale(one.truth), abs(truth)))
         # A slope can be far smaller than the terms that cancel in it, and differences are good to about 1e-8.
-        slopes.append(Compared(row, np.sum(gradient * direction, axis=1), truth, scale, 10 * one.allowed + 1e-7))
-    judged = _outcome(setting, slopes, 10 * (outcome.tolerance or 0), "the slope along a random direction")
+        slopes.append(Returned(row, np.sum(gradient * direction, axis=1), truth, 10 * one.allowed + 1e-7))
+    method = "the gradient in the logits, against differences of the true loss"
+    measured = _measured(slopes, scales, "the slope along a random direction of the logits", method=method)
+    judged = setting.judge(measured, note="the values are right, and only the gradient is wrong")
     if judged.status != "fail":
-        outcome.tests.append("the gradient in the logits, against differences of the true loss")
+        outcome.tests.append(method)
         return outcome
-    judged.summary = f"has the right values, but its gradient in the logits {judged.summary}"
-    seen, true = (np.concatenate([getattr(one, name) / one.scale for one in slopes]) for name in ("values", "truth"))
+    seen, true = (np.ravel(np.divide(array, scales)) for array in (measured.actual, measured.low))
     factor = seen @ true / (true @ true)
     if not gradients.any():
         judged.cause = "the logits are detached"
         if caller is not setting.caller:
             judged.cause += ", as by torch.tensor(logits) in place of torch.as_tensor(logits)"
-    elif all(replace(one, values=one.values / factor).excess <= 1 for one in slopes):
+    elif not replace(measured, actual=measured.actual / factor).tested(0).failed.any():
         judged.cause = f"a factor of {factor:.4g} in the gradient, as when a part of the graph is detached"
     return judged
 

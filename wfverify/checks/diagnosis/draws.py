@@ -6,28 +6,28 @@ look alike at one time, as a cut series and a faster clock do, differ at another
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 from scipy.special import logit, ndtri
 
 from wfverify.checks.context import CHUNK_NUMBERS, Chunk, Context, to_host
 from wfverify.checks.diagnosis import signs
-from wfverify.checks.diagnosis.faults import Family, Fault, common_faults, families, favouring, selection_name
+from wfverify.checks.diagnosis.mistakes import Inputs
+from wfverify.checks.diagnosis.search import CLEAR_FITTED_GAIN, Change, Evidence, best_mistakes, fitted
 from wfverify.checks.sources import Source
 from wfverify.checks.statistics.marginals import Marginal
 from wfverify.subjects.rounding import Precision
-from wfverify.truth.laws import Diffusion, Group
+from wfverify.truth.laws import Diffusion, Group, lumped
 from wfverify.truth.populations import Population
 from wfverify.truth.samples import Sampled, StatedLaw, WholeLaw, lattice_of, observed_like, unsampled
+from wfverify.truth.selected import SelectedDiffusion
 
 _NUMBERS, _FEWEST_ROWS = 2**23, 128
 _LEVELS = np.array([1e-3, 1e-2, *np.arange(1, 20) / 20, 0.99, 0.999])
-# In chi-square: a fault must improve the fit by the first, a fitted one by the second, and two within the third tie.
-_CLEAR_GAIN, _CLEAR_FITTED_GAIN, _TIE = 25, 400, 12
 # Past this, the exact chain is too slow to try dozens of.
 _QUICK_COPIES, _QUICK_GENERATIONS = 2000, 300
 
@@ -55,8 +55,8 @@ def likely_cause(context: Context, suspects: list[Suspect]) -> str:
     sign = next((sign for sign, _ in signs_seen.most_common(1)), "")
     if any(getattr(sample.whole, "route", "") == "simulation" for sample in samples):
         return sign  # Each law tried would take a simulation of its own.
-    misfits = [(_misfit([s.marginal(s.whole, group)]), s, group) for s in samples for group in s.groups]
-    return _best_fit(samples, misfits) or sign or _selection(samples, misfits)
+    evidence = _Draws(samples)
+    return best_mistakes(evidence) or sign or _selection(evidence)
 
 
 class _Sample:
@@ -65,6 +65,7 @@ class _Sample:
     def __init__(self, context: Context, suspect: Suspect) -> None:
         self.law, self.precision, letters = suspect.law, suspect.precision, suspect.law.letters
         self.whole = unsampled(self.law)
+        self.inputs = Inputs("sample", self.whole, self.whole.tau)
         draws, size = (
             min(suspect.draws, max(_NUMBERS // letters, _FEWEST_ROWS)),
             max(CHUNK_NUMBERS["cpu"] // letters, 16),
@@ -106,19 +107,15 @@ class _Sample:
     def _sample_size(self, size: int | None, copies: int) -> str:
         """Frequencies in a sample lie on a coarser lattice. Counts in one stop at its size."""
         most = round(self.points[:, 0].max() * copies)
-        for size_tried, stretch in ((size, 1), (most, copies / max(most, 1))):
+        for size_tried, factor in ((size, 1), (most, copies / max(most, 1))):
             if size_tried and size_tried < copies:
-                values = np.sort(self.points[:, 0]) * stretch
+                values = np.sort(self.points[:, 0]) * factor
                 law = Sampled(self.whole, size_tried)
                 edges = law.edges([0])
                 counts = np.searchsorted(values, edges)
                 if _fits([Marginal.under(law, [0], edges, counts, len(values), self.precision)]):
                     return f"a sample of {size_tried} copies, and not the whole population (see --sample-size)"
         return ""
-
-
-_Misfit = tuple[float, _Sample, Group]
-"""Chi-square of one group of a sample, under the stated law."""
 
 
 def _misfit(marginals: list[Marginal]) -> float:
@@ -135,81 +132,51 @@ def _score(marginals: Iterable[Callable[[], Marginal]]) -> float:
     """Chi-square over them all, or infinity as soon as one does not fit."""
     total = 0.0
     for marginal in marginals:
-        try:
-            found = [marginal()]
-        except ValueError:  # This fault leads out of the range in which the truth is known.
-            return math.inf
+        found = [marginal()]
         if not _fits(found):
             return math.inf
         total += _misfit(found)
     return total
 
 
-def _best_fit(samples: list[_Sample], misfits: list[_Misfit]) -> str:
-    def score(fault: Fault) -> float:
-        return _score(partial(s.marginal, fault(s.whole), group) for s in samples for group in s.groups)
-
-    def sized(family: Family, size: float) -> Marginal:
-        return worst.marginal(family.fault(size, worst.whole), group)
-
-    stated, (_, worst, group) = sum(misfit for misfit, *_ in misfits), max(misfits, key=lambda found: found[0])
-    scores = {name: score(fault) for name, fault in common_faults(worst.whole).items()}
-    scores = {name: found for name, found in scores.items() if found < stated - _CLEAR_GAIN}
-    if isinstance(worst.whole, Diffusion) and (scores or stated > _CLEAR_FITTED_GAIN):
-        named = tuple(scores)
-        # At one time a clamp is just another time, and the others that resemble a wrong time stay its rivals.
-        ruled_out = [*named, "τ clamped"] if len(samples) == 1 else named
-        # A miscounted lineage is no likelier than a wrong clock, where the other named faults are.
-        even = any(name.startswith("time") for name in named) or all(name.startswith("one lineage") for name in named)
-        handicap = _TIE / 2 if even else 2 * _TIE
-        for first_words, members in families(worst.whole, _pace(worst)).items():
-            for family in () if any(name.startswith(first_words) for name in ruled_out) else members:
-                (size,) = _fitted(partial(sized, family), [family.guess], 20)
-                found = score(partial(family.fault, size))
-                if found < stated - (_CLEAR_GAIN if named else _CLEAR_FITTED_GAIN):
-                    scores[family.name(size)] = found + handicap  # A size that is fitted is the less telling.
-                    break
-    least = min(scores.values(), default=math.inf)
-    tied = [name for name in sorted(scores, key=scores.__getitem__) if scores[name] <= least + _TIE]
-    return ", or ".join(tied) if len(tied) <= 3 else ""
+def _residuals(found: Marginal) -> np.ndarray:
+    """On the normal scale, where a law that is far off still shows which way to move."""
+    seen = np.clip(found.counts / found.draws, 1e-9, 1 - 1e-9)
+    true = np.clip((found.low + found.high) / 2, 1e-15, 1 - 1e-15)
+    return (ndtri(true) - ndtri(seen)) * np.sqrt(seen * (1 - seen))
 
 
-def _pace(sample: _Sample) -> float:
-    """How many times too fast the mean of the leading letter has moved towards π, or 1 if that cannot be told."""
-    law, letter = sample.whole, int(np.argmax(np.subtract(sample.whole.x0, sample.whole.pi)))
-    distance = law.x0[letter] - law.pi[letter]
-    left = (sample.points[:, letter].mean() - law.pi[letter]) / distance if distance > 0.05 else 0
-    pace = -2 * math.log(left) / (law.psi * law.tau) if 0.02 < left < 1 and 0 < law.psi * law.tau < math.inf else 1
-    return min(max(pace, 1 / 20), 1e4)
+def _whole(inputs: Inputs) -> WholeLaw:
+    return inputs.law if isinstance(inputs.law, Population) else replace(inputs.law, tau=inputs.tau)
 
 
-def _fitted(marginal: Callable[..., Marginal], guesses: Sequence[float], reach: float) -> list[float]:
-    """The positive sizes, each within a factor `reach` of its guess, at which `marginal` fits best.
+class _Draws(Evidence):
+    """Pearson's chi-square over a few marginals of each sample."""
 
-    It is least squares on the normal scale, where a law that is far off still shows which way to move.
-    """
-    from scipy.optimize import least_squares  # Slow to import, and draws that pass never need it.
+    def __init__(self, samples: list[_Sample]) -> None:
+        misfits = [(_misfit([s.marginal(s.whole, group)]), s, group) for s in samples for group in s.groups]
+        _, self.sample, group = max(misfits, key=lambda found: found[0])
+        self.samples, self.worst, self.several_times = samples, self.sample.inputs, len(samples) > 1
+        self.stated = sum(misfit for misfit, *_ in misfits)
+        self.residuals = lambda inputs: _residuals(self.sample.marginal(_whole(inputs), group))
 
-    def sizes(logs: np.ndarray) -> list[float]:
-        return (np.exp(logs - 1) * guesses).tolist()
+    def misfit(self, change: Change) -> float:
+        return _score(partial(s.marginal, _whole(change(s.inputs)), group) for s in self.samples for group in s.groups)
 
-    def residuals(logs: np.ndarray) -> np.ndarray:
-        found = marginal(*sizes(logs))
-        seen = np.clip(found.counts / found.draws, 1e-9, 1 - 1e-9)
-        true = np.clip((found.low + found.high) / 2, 1e-15, 1 - 1e-15)
-        return (ndtri(true) - ndtri(seen)) * np.sqrt(seen * (1 - seen))
-
-    options: dict[str, Any] = {"diff_step": 1e-3, "xtol": 1e-4, "ftol": 1e-3, "gtol": 1e-12, "max_nfev": 10}
-    limits = 1 - math.log(reach), 1 + math.log(reach)
-    try:
-        return sizes(least_squares(residuals, np.ones(len(guesses)), bounds=limits, **options).x)
-    except ValueError:  # It has left the range in which the truth is known.
-        return list(guesses)
+    def speedup(self) -> float | None:
+        """From how far the mean of the leading letter has moved towards π, or 1 if that cannot be told."""
+        if not isinstance(law := self.sample.whole, Diffusion) or law.tau == math.inf:
+            return None  # The other laws are too slow to fit.
+        letter = int(np.argmax(np.subtract(law.x0, law.pi)))
+        distance = law.x0[letter] - law.pi[letter]
+        left = (self.sample.points[:, letter].mean() - law.pi[letter]) / distance if distance > 0.05 else 0
+        speedup = -2 * math.log(left) / (law.psi * law.tau) if 0.02 < left < 1 and law.psi else 1
+        return min(max(speedup, 1 / 20), 1e4)
 
 
-def _selection(samples: list[_Sample], misfits: list[_Misfit]) -> str:
+def _selection(evidence: _Draws) -> str:
     """Fits one letter's advantage over all the others: as in haploids, or failing that with dominance."""
-    worst = max(misfits, key=lambda found: found[0])[1]
+    samples, worst = evidence.samples, evidence.sample
     law, means = worst.whole, worst.points.mean(axis=0)
     # Over a short time, selection looks like any other shift of the mean.
     if not isinstance(law, Population) and not 0.005 < law.tau < math.inf:
@@ -222,14 +189,35 @@ def _selection(samples: list[_Sample], misfits: list[_Misfit]) -> str:
 
     def marginal(sample: _Sample, mixed: float, both: float | None = None) -> Marginal:
         sigmas = np.log([[both or mixed**2, mixed], [mixed, 1]]) / span
-        return sample.marginal(favouring(letter, sigmas, sample.whole), [letter], [0])
+        return sample.marginal(_favouring(letter, sigmas, sample.whole), [letter], [0])
 
     stated, sizes = _misfit([s.marginal(s.whole, [letter]) for s in samples]), [math.exp(np.clip(gain, -10, 10))]
     # Two fitted numbers can mimic many a fault at one time, unless the draws are known to be a population's.
     telling = len(samples) > 1 or bool(lattice_of(worst.law) or getattr(law, "selection", None))
     for _ in ("haploid", "dominance") if telling else ("haploid",):
-        sizes = _fitted(partial(marginal, worst), sizes, 1e4)
-        if _score(partial(marginal, sample, *sizes) for sample in samples) < stated - _CLEAR_FITTED_GAIN / 4:
-            return selection_name(letter, np.log(sizes) / span, law)
+        sizes = fitted(lambda *sizes: _residuals(marginal(worst, *sizes)), sizes, (1e-4, 1e4))
+        with suppress(ValueError):  # It has left the range in which the truth is known.
+            if _score(partial(marginal, sample, *sizes) for sample in samples) < stated - CLEAR_FITTED_GAIN / 4:
+                return _selection_name(letter, np.log(sizes) / span, law)
         sizes = [sizes[0], sizes[0] ** 2]
     return ""
+
+
+def _favouring(letter: int, sigmas: np.ndarray, law: WholeLaw) -> WholeLaw:
+    """The law of one letter against all the others, whose genotypes have these σ."""
+    pi, x0 = lumped(law.pi, [letter]), lumped(law.x0, [letter])
+    if isinstance(law, Population):
+        return replace(law, pi=pi, x0=x0, fitness=tuple(map(tuple, np.exp(sigmas / law.copies))))
+    return SelectedDiffusion(law.psi, pi, x0, law.tau, tuple(map(tuple, sigmas)), getattr(law, "epochs", ()))
+
+
+def _selection_name(letter: int, sigmas: np.ndarray, law: WholeLaw) -> str:
+    """`sigmas` are for one copy of the letter, and with dominance for two."""
+    what, option, values = "σ", "--selection", [f"{sigma:.2g}" for sigma in sigmas]
+    if isinstance(law, Population):
+        advantages = [float(f"{math.expm1(sigma / law.copies):.2g}") for sigma in sigmas]
+        what, option, values = "a relative fitness", "--fitness", [f"{1 + s:.10g}" for s in advantages]
+    size = values[0] if len(values) == 1 else f"{values[1]} in homozygotes and {values[0]} in heterozygotes"
+    stated = getattr(law, "fitness", None) or getattr(law, "selection", None)
+    cause = "other selection than was stated" if stated else "selection that was not stated"
+    return f"{cause}: letter {letter} has {what} of about {size} (see {option})"

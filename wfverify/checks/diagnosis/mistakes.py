@@ -1,18 +1,133 @@
-"""Mistakes that code for any process can make, each as the law or the time that it would then follow."""
+"""The catalogue of common mistakes, each as a change to what a method was given. Right code on the changed inputs
+returns what code with the mistake would. The same catalogue serves draws, values and reverse steps, of any process.
+"""
 
 import math
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import KW_ONLY, dataclass, field, replace
+from functools import partial
+from typing import Any, Literal
 
 import numpy as np
+from scipy.special import softmax
 
+from wfverify.processes.shared.inputs import LARGEST_RATE, SHORTEST_TIME
 from wfverify.subjects.arrays import rounded
 from wfverify.truth.gaussian import GaussianLaw
-from wfverify.truth.mutation import CopiesLaw, GeneralRates, ParentIndependent
-from wfverify.truth.processes import ProcessLaw
-from wfverify.truth.reproduction import MoranLaw, SimplexLaw
+from wfverify.truth.laws import Diffusion
+from wfverify.truth.mutation import CopiesLaw, GeneralRates, LetterLaw, ParentIndependent
+from wfverify.truth.populations import Population
+from wfverify.truth.reproduction import SimplexLaw
+from wfverify.truth.samples import WholeLaw
 
-Clock = Callable[[float], float]
+_no_array = partial(np.empty, 0)
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """What a method was given at one time, and the law that it should follow. Each method has only some of these."""
+
+    method: str
+    law: Any
+    """That of a process, or that of draws from one start. In the second, `tau` overrides the law's own."""
+    tau: float
+    _: KW_ONLY
+    first_tau: float | None = None
+    """The time of the first row of the same batch."""
+    tokens: np.ndarray = field(default_factory=_no_array)
+    states: np.ndarray = field(default_factory=_no_array)
+    logits: np.ndarray = field(default_factory=_no_array)
+    starts: np.ndarray = field(default_factory=_no_array)
+    step_factor: float = 1.0
+    variance_factor: float = 1.0
+
+
+@dataclass(frozen=True)
+class Mistake:
+    name: str | Callable[[float], str]
+    """For a mistake that has a size, a function of that. Of mistakes that share one, only the first to fit is named."""
+    apply: Callable[[Any, float], Inputs]
+    """(inputs, size) -> the inputs as the faulty code treats them."""
+    sizes: Sequence[float] = (1.0,)
+    """The usual sizes, each of which is tried."""
+    guess: float | None = None
+    """If any other size is possible too: where the fit begins."""
+    family: str = ""
+    """The mistakes of a family change the worst inputs alike, so one fit gives the size of all."""
+    rare: bool = False
+    """Even at a usual size, it is no likelier than a mistake whose size is fitted."""
+
+    def named(self, size: float) -> str:
+        return self.name(size) if callable(self.name) else self.name
+
+
+def catalogue(worst: Inputs, several_times: bool, exact: bool, speedup: float | None) -> Iterator[Mistake]:
+    """The mistakes that apply to such inputs as the `worst`.
+
+    `exact`: values are compared, and not draws, so that rounding can be seen too. `speedup`: roughly how many times too
+    fast time seems to pass, or None if no size is to be fitted.
+    """
+    if worst.method in ("loss_rate", "reverse_step"):
+        yield from _of_logits(exact)
+    if worst.method == "reverse_step":
+        yield from _of_steps(worst.law)
+        return
+    yield from _of_parameters(worst.law, exact, speedup)
+    if isinstance(worst.law, Population):
+        yield from _of_populations(worst.law)
+    elif worst.tau < math.inf:
+        yield from _of_time(worst, several_times, exact, speedup)
+    if isinstance(worst.law, Diffusion) and worst.tau < math.inf:
+        yield from _of_lineages(worst.law, speedup or 1)
+    if exact and worst.law.continuous:
+        yield from _of_states(worst)
+
+
+def _changing(name: str, change: Callable[[Any, float], Any]) -> Callable[[Inputs, float], Inputs]:
+    """Sets one of the inputs to `change(inputs, size)`."""
+    return lambda inputs, size: replace(inputs, **{name: change(inputs, size)})
+
+
+def _law(change: Callable[[Any, float], Any]) -> Callable[[Inputs, float], Inputs]:
+    return _changing("law", lambda inputs, size: change(inputs.law, size))
+
+
+def _time(change: Callable[[float, float], float]) -> Callable[[Inputs, float], Inputs]:
+    return _changing("tau", lambda inputs, size: max(change(inputs.tau, size), min(inputs.tau, SHORTEST_TIME)))
+
+
+def _of_time(worst: Inputs, several_times: bool, exact: bool, speedup: float | None) -> Iterator[Mistake]:
+    """The size is the factor by which the worst time is off."""
+    at, law = worst.tau, worst.law
+    fitted: dict[str, Any] = {"guess": speedup, "family": "time"}
+    yield Mistake("time scaled by {:.4g}".format, _time(lambda tau, size: size * tau), (2, 0.5), rare=True, **fitted)
+    if several_times:  # At one time, these are just a scaling.
+        yield Mistake(
+            lambda size: f"τ clamped to {'at least' if size > 1 else 'at most'} {size * at:.2g}",
+            _time(lambda tau, size: (max if size > 1 else min)(tau, size * at)),
+            (),
+            **fitted,
+        )
+        yield Mistake(
+            lambda size: f"time shifted by {(size - 1) * at:.2g}, as by a schedule that is one step off",
+            _time(lambda tau, size: max(tau + (size - 1) * at, tau / 100)),
+            (),
+            **fitted,
+        )
+    if worst.first_tau is not None:
+        yield Mistake("one τ for the whole batch, the first row's", _changing("tau", lambda given, _: given.first_tau))
+    if exact:
+        yield Mistake("τ rounded to bfloat16", _time(lambda tau, _: float(rounded(tau, "bfloat16"))))
+        yield Mistake("τ rounded to float16", _time(lambda tau, _: float(rounded(tau, "float16"))))
+    elif isinstance(law, CopiesLaw) and isinstance(law.chain, ParentIndependent):
+        # A letter is redrawn where a uniform number is under its probability, so coarse numbers round that up.
+        def coarse(tau: float, _: float) -> float:
+            return (
+                -math.log(max(math.floor(256 * math.exp(-law.relaxation_rate * tau)) / 256, 1e-300))
+                / law.relaxation_rate
+            )
+
+        yield Mistake("uniform numbers drawn in bfloat16", _time(coarse), rare=True)
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,66 +138,166 @@ class _Scheduled(GaussianLaw):
         return self.other(*super().schedule(tau))
 
 
-def other_laws(law: ProcessLaw) -> dict[str, ProcessLaw]:
-    laws: dict[str, ProcessLaw] = {}
-    if isinstance(law, SimplexLaw | MoranLaw):
-        laws["ψ doubled"], laws["ψ halved"] = replace(law, psi=2 * law.psi), replace(law, psi=law.psi / 2)
-        if np.ptp(law.pi):
-            laws["π taken as uniform"] = replace(law, pi=np.full(law.letters, 1 / law.letters))
+_SCHEDULES = {
+    "the variance used as the standard deviation": lambda signal, variance: (signal, variance**2),
+    "the standard deviation used as the variance": lambda signal, variance: (signal, variance**0.5),
+    "the variance 1 − exp(−τ) in place of 1 − exp(−2τ)": lambda signal, variance: (signal, 1 - signal),
+    "an embedding that is not shrunk by exp(−τ)": lambda signal, variance: (1, variance),
+}
+
+
+def _of_parameters(law: Any, exact: bool, speedup: float | None) -> Iterator[Mistake]:
+    def instead(other: Any) -> Callable[[Inputs, float], Inputs]:
+        return _law(lambda *_: other)
+
     if isinstance(law, GaussianLaw):
-        schedules = {
-            "the variance used as the standard deviation": lambda signal, variance: (signal, variance**2),
-            "the standard deviation used as the variance": lambda signal, variance: (signal, variance**0.5),
-            "the variance 1 − exp(−τ) in place of 1 − exp(−2τ)": lambda signal, variance: (signal, 1 - signal),
-            "an embedding that is not shrunk by exp(−τ)": lambda signal, variance: (1, variance),
-        }
-        laws |= {cause: _Scheduled(law.embedding, other) for cause, other in schedules.items()}
-    if isinstance(law, CopiesLaw):
+        yield from (Mistake(name, instead(_Scheduled(law.embedding, other))) for name, other in _SCHEDULES.items())
+    elif isinstance(law, CopiesLaw):
         states, chain = law.chain.states, law.chain
         if isinstance(chain, GeneralRates):
             jumps = np.maximum(chain.rates.T, 0)
-            laws["the rate matrix transposed"] = replace(law, chain=GeneralRates(jumps - np.diag(jumps.sum(axis=1))))
+            transposed = GeneralRates(jumps - np.diag(jumps.sum(axis=1)))
+            yield Mistake("the rate matrix transposed", instead(replace(law, chain=transposed)))
         elif np.ptp(chain.arrivals) and chain.arrivals.all():
-            laws["π taken as uniform"] = replace(law, chain=ParentIndependent(np.full(states, chain.fastest / states)))
-    return laws
+            uniform = ParentIndependent(np.full(states, chain.fastest / states))
+            yield Mistake("π taken as uniform", instead(replace(law, chain=uniform)))
+    else:
+        yield from _of_mutation(law, exact, speedup)
 
 
-def usual_clocks(first: float) -> dict[str, Clock]:
-    """`first` is the time of the batch's first row."""
-    return {
-        "one τ for the whole batch, the first row's": lambda tau: first,
-        "τ rounded to bfloat16": lambda tau: float(rounded(tau, "bfloat16")),
-        "τ rounded to float16": lambda tau: float(rounded(tau, "float16")),
-    }
+def _of_mutation(law: Any, exact: bool, speedup: float | None) -> Iterator[Mistake]:
+    """For the laws that have ψ and π."""
+    if np.ptp(law.pi):
+        uniform = [1 / law.letters] * law.letters
+        pi = uniform if isinstance(law, WholeLaw) else np.array(uniform)
+        yield Mistake("π taken as uniform", _law(lambda law, _: replace(law, pi=pi)))
+    if isinstance(law, WholeLaw):
+        yield Mistake("letters in reverse order", _law(lambda law, _: replace(law, x0=law.x0[::-1], pi=law.pi[::-1])))
+    if law.psi and not isinstance(law, Population):
+        rate = _law(lambda law, size: replace(law, psi=min(size * law.psi, LARGEST_RATE)))
+        yield Mistake(
+            lambda size: f"ψ scaled by {size:.4g}, to {size * law.psi:.3g}" if size else "no mutation at all",
+            rate,
+            (2, 0.5) if exact else (2, 0.5, 0),  # With no mutation there is no density.
+            guess=speedup if isinstance(law, Diffusion) else None,
+        )
+        yield Mistake(
+            {
+                2: "noise of twice the variance (τ doubled and ψ halved)",
+                0.5: "noise of half the variance (τ halved and ψ doubled)",
+            }.__getitem__,
+            lambda inputs, size: _time(lambda tau, size: size * tau)(rate(inputs, 1 / size), size),
+            (2, 0.5),
+        )
 
 
-def coarse_uniforms(law: ProcessLaw) -> dict[str, Clock]:
-    """A letter is redrawn where a uniform number is under its chance, so coarse numbers round that chance up."""
-    if not (isinstance(law, CopiesLaw) and isinstance(law.chain, ParentIndependent)):
-        return {}
+@dataclass(frozen=True)
+class _Miscounted(Diffusion):
+    """The count of surviving lineages is shifted, cut at `size`, or held at its mean."""
 
-    def clock(tau: float) -> float:
-        kept = math.floor(256 * math.exp(-law.relaxation_rate * tau)) / 256
-        return -math.log(max(kept, 1e-300)) / law.relaxation_rate
+    how: Literal["shifted", "capped", "renormalised", "mean"] = "shifted"
+    size: float = 0
 
-    return {"uniform numbers drawn in bfloat16": clock}
-
-
-def fitted_clocks(stated: float, found: float, rough: bool = False) -> dict[str, Clock]:
-    """The usual ways in which one time turns into another."""
-    factor, shift = found / stated, found - stated
-    if math.isclose(factor, 1, rel_tol=1e-9):
-        return {}
-    size = f"about {factor:.{2 if abs(factor - 1) > 0.15 else 3}g}" if rough else f"{factor:.4g}"
-    limit, side = (max, "below") if shift > 0 else (min, "above")
-    return {
-        f"time scaled by {size}": lambda tau: factor * tau,
-        f"τ clamped from {side} at {found:.2g}": lambda tau: limit(tau, found),
-        f"time shifted by {shift:.2g}, as by a schedule that is one step off": lambda tau: max(tau + shift, tau / 100),
-    }
+    def weights(self) -> tuple[np.ndarray, np.ndarray]:
+        counts, weights = super().weights()
+        if self.how == "mean":
+            return np.array([round(counts @ weights)]), np.ones(1)
+        if self.how == "shifted":
+            return np.maximum(counts + int(self.size), 0 if self.psi else 1), weights
+        # A size between whole numbers mixes its neighbours, so that it can be fitted.
+        low, share = max(math.floor(self.size), 1), self.size % 1
+        kept, beyond = counts <= low, weights[counts > low]
+        ends = beyond.sum() * np.array([1 - share, share])
+        if self.how == "renormalised" and kept.any():
+            ends = np.array([0, share * beyond[:1].sum()])
+        weights = np.concatenate([weights[kept], ends])
+        return np.concatenate([counts[kept], [low, low + 1]]), weights / weights.sum()
 
 
-def one_of(causes: Iterable[str]) -> str:
-    """Nothing, if so many fit that the evidence cannot have told them apart."""
-    found = list(causes)
-    return ", or ".join(found) if len(found) <= 2 else ""
+def _of_lineages(law: Diffusion, speedup: float) -> Iterator[Mistake]:
+    def miscounted(how: Any) -> Callable[[Inputs, float], Inputs]:
+        return _law(lambda law, size: _Miscounted(law.psi, law.pi, law.x0, law.tau, how=how, size=size))
+
+    yield Mistake("Griffiths' approximation", _law(lambda law, _: replace(law, lineages="griffiths")))
+    yield Mistake("one lineage too many", miscounted("shifted"), (1,), rare=True)
+    yield Mistake("one lineage too few", miscounted("shifted"), (-1,), rare=True)
+    yield Mistake("the mean number of lineages in place of a random one", miscounted("mean"))
+    # A cut leaves about as many lineages as the time that seems to have passed would.
+    counts, weights = replace(law, tau=law.tau * max(speedup, 1)).weights()
+    name, guess = "a series cut at about {:.0f} lineages".format, max(counts @ weights, 1.5)
+    yield from (Mistake(name, miscounted(how), (), guess) for how in ("capped", "renormalised"))
+
+
+def _of_populations(law: Population) -> Iterator[Mistake]:
+    def generations(factor: float, more: int) -> Callable[[Inputs, float], Inputs]:
+        return _law(lambda law, _: replace(law, generations=max(int(law.generations * factor) + more, 1)))
+
+    yield Mistake("one generation too many", generations(1, 1))
+    yield Mistake("one generation too few", generations(1, -1))
+    yield Mistake("twice the generations", generations(2, 0))
+    yield Mistake("half the generations", generations(0.5, 0))
+    if law.copies > 1 and not law.epochs:
+        halved = _law(lambda law, _: replace(law, copies=law.copies // 2))
+        yield Mistake("half as many copies (a diploid individual has two)", halved)
+    if law.epochs:
+        yield Mistake("a size that never changes", _law(lambda law, _: replace(law, epochs=())))
+    if law.fitness:
+        yield Mistake("no selection", _law(lambda law, _: replace(law, fitness=None)))
+    if law.mutation:
+        # The third is the probability of a change, taken for that of a redraw.
+        sizes = sorted({min(law.mutation * factor, 1) for factor in (0, 0.5, law.letters / (law.letters - 1), 2)})
+        changed = _law(lambda law, size: replace(law, mutation=size))
+        yield Mistake("a mutation probability of {:.4g}".format, changed, sizes)
+
+
+def _of_logits(exact: bool) -> Iterator[Mistake]:
+    def evidence(given: Inputs) -> np.ndarray:
+        return np.nan_to_num(given.law.log_evidence(given.states, given.tau), neginf=0)
+
+    def likeliest(given: Inputs, _: float) -> np.ndarray:
+        posterior = given.logits + given.law.log_evidence(given.states, given.tau)
+        return np.where(posterior == posterior.max(axis=1, keepdims=True), 0, -np.inf)
+
+    logits = partial(_changing, "logits")
+    yield Mistake("the evidence is not added to the logits", logits(lambda given, _: given.logits - evidence(given)))
+    yield Mistake("the logits are ignored", logits(lambda given, _: 0 * given.logits))
+    yield Mistake("the evidence is added twice", logits(lambda given, _: given.logits + evidence(given)))
+    if not exact:
+        yield Mistake("the likeliest letter is taken, and not drawn", logits(likeliest))
+        return
+    yield from _narrowed("logits", "the logits")
+    padded = logits(lambda given, size: np.log(softmax(given.logits, axis=1) + size))
+    yield Mistake("an ε of {:.0e} added to the probabilities".format, padded, [10.0**-k for k in range(4, 13)])
+
+
+def _narrowed(name: str, words: str) -> Iterator[Mistake]:
+    def narrow(dtype: str, given: Inputs, _: float) -> np.ndarray:
+        return rounded(getattr(given, name), dtype)
+
+    for dtype in ("bfloat16", "float16"):
+        yield Mistake(f"{words} rounded to {dtype}", _changing(name, partial(narrow, dtype)))
+
+
+def _of_states(worst: Inputs) -> Iterator[Mistake]:
+    def normalised(given: Inputs, floor: float) -> np.ndarray:
+        x = given.states.clip(min=floor)
+        return x / x.sum(axis=1, keepdims=True)
+
+    yield from _narrowed("states", "the state")
+    if isinstance(worst.law, SimplexLaw):
+        floors, clipped = [10.0**-k for k in range(2, 9)], lambda given, floor: given.states.clip(min=floor)
+        yield Mistake("clipping of the state at {:.0e}".format, _changing("states", clipped), floors)
+        yield Mistake("clipping at {:.0e}, and normalising".format, _changing("states", normalised), floors)
+    if worst.method in ("logpdf", "score"):
+        first = _changing("starts", lambda given, _: given.law.one_hot(0 * given.tokens))
+        yield Mistake("x0 is ignored, and taken as letter 0", first)
+
+
+def _of_steps(law: Any) -> Iterator[Mistake]:
+    step, variance = (_changing(name, lambda _, size: size) for name in ("step_factor", "variance_factor"))
+    yield Mistake("a step twice too long", step, (2,))
+    yield Mistake("a step half as long as it should be", step, (0.5,))
+    if not isinstance(law, LetterLaw):
+        yield Mistake("no noise", variance, (0,))
+        yield Mistake("noise of half the variance", variance, (0.5,))
+        yield Mistake("noise of twice the variance", variance, (2,))

@@ -2,15 +2,15 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike
-from scipy.special import eval_jacobi, gammaln, softmax
+from scipy.special import eval_jacobi, gammaln
 
 from wfverify.checks.calls.batch import Row
-from wfverify.checks.diagnosis.mistakes import Clock, fitted_clocks, one_of, other_laws, usual_clocks
+from wfverify.checks.diagnosis.search import Change, Evidence, best_mistakes, one_of
+from wfverify.checks.measurements import Values
 from wfverify.subjects.arrays import EPSILON, rounded
 from wfverify.truth.reproduction import SimplexLaw
 
@@ -25,8 +25,9 @@ class Returned(NamedTuple):
     allowed: np.ndarray
 
     def excess(self, truth: np.ndarray) -> np.ndarray:
-        errors = self.row.errors(self.values, truth, self.row.scale(truth)) / self.allowed
-        return np.where(np.isnan(self.row.centred(truth, truth)), np.inf, errors)
+        """Of each value, if these were the true ones."""
+        values, scale = self.row.comparable(self.values, truth), self.row.scale(truth)
+        return Values(*values, scale=scale, tolerance=self.allowed, name="").tested(0).excess
 
     def from_letters(self) -> "Returned":
         kept = self.row.starts.max(axis=1) == 1
@@ -34,30 +35,46 @@ class Returned(NamedTuple):
         return Returned(self.row.part(kept), self.values[kept], self.truth[kept], allowed[kept])
 
 
+class _Values(Evidence):
+    exact = True
+
+    def __init__(self, rows: list[Returned], middle: Returned) -> None:
+        # Most models already miss the middle one of the failing rows, so it is tried first.
+        self.rows, self.worst, self.several_times = [middle, *rows], middle.row, len(rows) > 1
+        row, truth = middle.row, middle.truth
+
+        def residuals(changed: Row) -> np.ndarray:
+            model, seen = (np.arcsinh(row.centred(values, truth)) for values in (changed.truth(), middle.values))
+            return np.nan_to_num(model - seen, posinf=0, neginf=0).ravel()
+
+        self.residuals = residuals
+
+    def explains(self, model: Model) -> bool:
+        return all(one.excess(model(one.row)).max() <= 1 for one in self.rows)
+
+    def among(self, models: dict[str, Model]) -> str:
+        return one_of(cause for cause, model in models.items() if self.explains(model))
+
+    def misfit(self, change: Change) -> float:
+        return 0 if self.explains(lambda row: change(row).truth()) else np.inf
+
+    def speedup(self) -> float:
+        return 1
+
+
 def likely_cause(rows: list[Returned], dtype: str) -> str:
-    """The rows are in the batch's order."""
-
-    def failing_in(rows: list[Returned]) -> list[Returned]:
-        return sorted((one for one in rows if one.excess(one.truth).max() > 1), key=lambda one: one.row.tau)
-
-    def explains(model: Model) -> bool:
-        return all(one.excess(model(one.row)).max() <= 1 for one in (*failing[len(failing) // 2 :][:1], *rows))
-
-    def among(models: dict[str, Model]) -> str:
-        return one_of(cause for cause, model in models.items() if explains(model))
-
+    """The rows' times rise. Mistakes in the results come first, since they cost no new truth."""
     # The truth from other starts is slow, so those are used only if nothing else fails.
     letters = [one.from_letters() for one in rows]
-    if not (failing := failing_in(letters)):
-        return among({"x0 is taken as its largest letter": _from_largest_letter})
-    rows, middle = letters, failing[len(failing) // 2]
+    if not (failing := [one for one in letters if one.excess(one.truth).max() > 1]):
+        return _Values(rows, rows[-1]).among({"x0 is taken as its largest letter": _from_largest_letter})
+    evidence = _Values(letters, middle := failing[len(failing) // 2])
     return (
-        among(_of_results(rows, failing, middle))
-        or among(_of_inputs(middle.row) | _on_clocks(usual_clocks(rows[0].row.tau)))
-        or _narrow_type(rows, dtype)
+        evidence.among(_of_results(letters, failing, middle))
+        or _narrow_type(letters, dtype)
         or _alternating_series(failing)
-        or among(_on_clocks(fitted_clocks(middle.row.tau, _fitted_time(middle))))
-        or among(_weighted_in_time(rows))
+        or best_mistakes(evidence)
+        or evidence.among(_weighted_in_time(letters))
     )
 
 
@@ -91,76 +108,14 @@ def _of_results(rows: list[Returned], failing: list[Returned], middle: Returned)
         models[f"results clamped from above at {high:.3g}"] = lambda row: truths[id(row)].clip(max=high)
     if low < high and middle.row.method == "log_evidence":
         models[f"an ε of {np.exp(low):.0e} added before the logarithm"] = lambda row: np.logaddexp(truths[id(row)], low)
+    if middle.row.method in ("logpdf", "score"):
+        models["x0 is ignored: this is the stationary law's"] = _stationary
+        models["the stationary Dirichlet term is left out"] = lambda row: truths[id(row)] - _stationary(row)
     return models
 
 
-def _of_inputs(sample: Row) -> dict[str, Model]:
-    def changed(name: str, change: Callable[[Row], object]) -> Model:
-        return lambda row: replace(row, **{name: change(row)}).truth()  # type: ignore[arg-type]
-
-    def finite_evidence(row: Row) -> np.ndarray:
-        return np.nan_to_num(row.law.log_evidence(row.states, row.tau), neginf=0)
-
-    def narrowed(name: str, dtype: str, row: Row) -> np.ndarray:
-        return rounded(getattr(row, name), dtype)
-
-    def clipped(least: float, normalised: bool, row: Row) -> np.ndarray:
-        x = row.states.clip(min=least)
-        return x / x.sum(axis=1, keepdims=True) if normalised else x
-
-    def padded(least: float, row: Row) -> np.ndarray:
-        return np.log(softmax(row.logits, axis=1) + least)
-
-    law, method = sample.law, sample.method
-    models = {cause: changed("law", partial(lambda law, _: law, other)) for cause, other in other_laws(law).items()}
-    for dtype in ("bfloat16", "float16"):
-        if law.continuous:
-            models[f"the state rounded to {dtype}"] = changed("states", partial(narrowed, "states", dtype))
-        if method == "loss_rate":
-            models[f"the logits rounded to {dtype}"] = changed("logits", partial(narrowed, "logits", dtype))
-    if method == "loss_rate":
-        models["the evidence is not added to the logits"] = changed("logits", lambda r: r.logits - finite_evidence(r))
-        models["the evidence is added twice"] = changed("logits", lambda row: row.logits + finite_evidence(row))
-        models["the logits are ignored"] = changed("logits", lambda row: 0 * row.logits)
-        for least in 10.0 ** -np.arange(4, 13):
-            models[f"an ε of {least:.0e} added to the probabilities"] = changed("logits", partial(padded, least))
-    if not isinstance(law, SimplexLaw):
-        return models
-
-    for least in 10.0 ** -np.arange(2, 9):
-        models[f"clipping of the state at {least:.0e}"] = changed("states", partial(clipped, least, False))
-        models[f"clipping at {least:.0e}, and normalising"] = changed("states", partial(clipped, least, True))
-    if method in ("logpdf", "score"):
-
-        def stationary(row: Row) -> np.ndarray:
-            return law.log_stationary(row.states) if method == "logpdf" else (law.alpha - 1) / row.states
-
-        models["x0 is ignored, and taken as letter 0"] = changed("starts", lambda row: law.one_hot(0 * row.tokens))
-        models["x0 is ignored: this is the stationary law's"] = stationary
-        models["the stationary Dirichlet term is left out"] = lambda row: row.truth() - stationary(row)
-    return models
-
-
-def _on_clocks(clocks: dict[str, Clock]) -> dict[str, Model]:
-    def model(clock: Clock, row: Row) -> np.ndarray:
-        return replace(row, tau=max(clock(row.tau), min(row.tau, 1e-6))).truth()
-
-    return {cause: partial(model, clock) for cause, clock in clocks.items()}
-
-
-def _fitted_time(one: Returned) -> float:
-    from scipy.optimize import least_squares  # Slow to import, and values that pass never need it.
-
-    row, truth = one.row, one.truth
-    seen = np.arcsinh(row.centred(one.values, truth))
-
-    def misfit(log_factor: np.ndarray) -> np.ndarray:
-        model = replace(row, tau=row.tau * float(np.exp(log_factor[0]))).truth()
-        return np.nan_to_num(np.arcsinh(row.centred(model, truth)) - seen, posinf=0, neginf=0).ravel()
-
-    shortest = max(-3, np.log(1e-6 / row.tau) - 1e-3)
-    fit = least_squares(misfit, [0.0], bounds=(shortest, 9), max_nfev=15, xtol=1e-10, gtol=1e-14, x_scale=1.0)
-    return row.tau * float(np.exp(fit.x[0]))
+def _stationary(row: Row) -> np.ndarray:
+    return row.law.log_stationary(row.states) if row.method == "logpdf" else (row.law.alpha - 1) / row.states
 
 
 def _narrow_type(rows: list[Returned], dtype: str) -> str:

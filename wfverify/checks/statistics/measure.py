@@ -1,6 +1,5 @@
-"""One pass over any source of draws, and the verdict on whether they follow a law."""
+"""One pass over any source of draws, and the measurements by which they are held to a law."""
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,8 +10,10 @@ import numpy as np
 from wfverify.backends.place import locate
 from wfverify.checks import bounds
 from wfverify.checks.context import LEAST_ROWS, Chunk, Context, Summary
+from wfverify.checks.judge import judge
+from wfverify.checks.measurements import Measurement, Violations
 from wfverify.checks.sources import Source
-from wfverify.checks.statistics.marginals import Marginal, Worst, group_name
+from wfverify.checks.statistics.marginals import Marginal, cdf_counts, group_name
 from wfverify.checks.statistics.moments import TrueMoments, centred_sums
 from wfverify.results import CDF_GAP, Curve, Figure, Outcome, Plot
 from wfverify.subjects.rounding import Precision
@@ -40,17 +41,8 @@ def on_simplex(x: Any, precision: Precision) -> Any:
     return (abs(x.sum(axis=0) - 1) <= precision.of_row(len(x))) & (x.min(axis=0) >= -precision.absolute)
 
 
-def off_simplex(bad: int, draws: int, false_alarm: float, where: str) -> Outcome:
-    return Outcome(
-        passed=False,
-        summary=f"{bad:,} of {draws:,} draws are NaN or off the simplex{where}",
-        error=bad / draws,
-        unit=OFF_SIMPLEX,
-        tolerance=0,
-        noise=float(bounds.chernoff_interval(bad / draws, draws, false_alarm)[1]) - bad / draws,
-        smallest_fault=min(math.log(100) / draws, 1),
-        draws=draws,
-    )
+def off_simplex(bad: Any, draws: Any, rows: str = "", **labels: Any) -> Violations:
+    return Violations(bad, draws, name=f"draws are NaN or off the simplex{rows}", unit=OFF_SIMPLEX, **labels)
 
 
 @dataclass(frozen=True)
@@ -106,13 +98,15 @@ def measure(
     precision: Precision,
     extra: Extra | None = None,
     groups: list[Group] | None = None,
-) -> "Measurement":
+) -> "Sample":
     summariser = summariser_for(source, law, precision, extra, groups)
-    return Measurement(law, summariser, draws, context.total(summariser, draws, width=law.letters))
+    return Sample(law, summariser, draws, context.total(summariser, draws, width=law.letters))
 
 
 @dataclass(frozen=True)
-class Measurement:
+class Sample:
+    """Draws, reduced to the counts and sums that test their law."""
+
     law: Law
     summariser: Summariser
     draws: int
@@ -137,58 +131,32 @@ class Measurement:
         """The largest gap between a CDF of the draws and the law's."""
         return max(float(np.abs(m.gaps).max()) for m in (self.marginals_under(law) if law else self.marginals))
 
-    def distance_error(self, alarm: float) -> float:
+    def distance_error(self, significance: float) -> float:
         """How far sampling may have moved `distance`, by the Dvoretzky–Kiefer–Wolfowitz inequality."""
-        return float(bounds.hoeffding(max(self.valid, 1), 1, alarm / len(self.summariser.groups)))
+        return float(bounds.hoeffding(max(self.valid, 1), 1, significance / len(self.summariser.groups)))
 
-    def outcome(self, false_alarm: float, tolerance: float = 0.0) -> Outcome:
+    def measurements(self, tolerance: float = 0.0) -> list[Measurement]:
         """`tolerance` is the distance between CDFs that the draws are allowed. With one, moments go untested."""
         if bad := self.draws - self.valid:
             rows = [str(row + 1) for row in self.summary["least_bad_rows"][:_ROWS_NAMED, 0]]
-            if bad > _ROWS_NAMED:
-                rows.append("…")
-            where = f": {'rows' if bad > 1 else 'row'} {', '.join(rows)} (from 1)"
-            return off_simplex(bad, self.draws, false_alarm, where)
-        moments, precision = None if tolerance else self.summariser.moments, self.summariser.precision
-        family_alarm = false_alarm / (3 if moments else 2)
-        alarm, edges = family_alarm / len(self.marginals), max(len(m.edges) for m in self.marginals)
-        tests: list[Worst] = [m.worst_edge(alarm, tolerance) for m in self.marginals]
-        tests += [m.worst_interval(alarm, tolerance) for m in self.marginals]
-        names = [
-            f"exact binomial tests of {len(self.marginals)} marginal CDFs at up to {edges} points, and between them"
-        ]
-        sampling = bounds.detectable(self.draws, alarm / edges)
-        caught = sampling + tolerance + 2 * self.law.rounding
-        if moments:
-            tests.append(moments.worst(self.summary, self.draws, precision, family_alarm))
-            names.append(f"Bernstein's bound on {len(moments.monomials)} mixed moments of degree up to 3")
-        worst, distance = max(tests), self.distance()
-        passed, blind = worst.ratio <= 1, sampling >= bounds.UNDERPOWERED or caught >= 1
-        if not passed:
-            summary = f"{worst.description}; CDFs differ by {distance:.2g}"
-        elif blind:
-            summary = f"even a large error could hide in {self.draws:,} draws with a tolerance of {tolerance:g}"
-        else:
-            summary = f"CDFs are within {distance:.2g} of the truth"
-        return Outcome(
-            passed=passed,
-            inconclusive=passed and blind,
-            summary=summary.removesuffix(" with a tolerance of 0"),
-            error=distance,
-            unit=CDF_GAP,
-            tolerance=tolerance,
-            noise=self.distance_error(false_alarm),
-            smallest_fault=math.inf if blind else caught,
-            would_catch="" if blind else f"a CDF gap of {caught:.2g}",
-            tests=names,
-            draws=self.draws,
-            digits=getattr(self.law, "digits", 0),
-            figures=[self._figure(alarm / edges, tolerance)],
-        )
+            named = f": {'rows' if bad > 1 else 'row'} {', '.join(rows + ['…'] * (bad > _ROWS_NAMED))} (from 1)"
+            return [off_simplex(bad, self.draws, named)]
+        found: list[Measurement] = [*cdf_counts(self.marginals, tolerance, 2 * self.law.rounding)]
+        if self.summariser.moments and not tolerance:
+            found += self.summariser.moments.measurements(self.summary, self.draws, self.summariser.precision)
+        return found
 
-    def _figure(self, alarm: float, tolerance: float) -> Figure:
+    def outcome(self, significance: float, tolerance: float = 0.0, *others: Measurement, **details: Any) -> Outcome:
+        """The verdict on the law and on any `others`, with a figure of the CDFs. `details` go to the judge."""
+        details |= {"draws": self.draws, "digits": getattr(self.law, "digits", 0)}
+        outcome = judge(*self.measurements(tolerance), *others, significance=significance, **details)
+        if outcome.unit == CDF_GAP:
+            outcome.figures.append(self._figure(significance / (3 * len(self.summary["counts"])), tolerance))
+        return outcome
+
+    def _figure(self, significance: float, tolerance: float) -> Figure:
         level = np.linspace(0, 1, 41)
-        low, high = bounds.chernoff_interval(level, self.draws, alarm)
+        low, high = bounds.chernoff_interval(level, self.draws, significance)
         band = (low - level - tolerance).round(10).tolist(), (high - level + tolerance).round(10).tolist()
         curves = [Curve(label="allowed", x=level.tolist(), y=[0] * 41, low=band[0], high=band[1], style="dashed")]
         for m in sorted(self.marginals, key=lambda m: -np.abs(m.gaps).max())[:4]:

@@ -1,15 +1,15 @@
 """Mixed moments of draws, held to the generator's ODE by Bernstein's inequality."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import combinations
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from wfverify.checks import bounds
 from wfverify.checks.context import Summary, to_host
-from wfverify.checks.statistics.marginals import Worst, group_name, mismatch
+from wfverify.checks.measurements import Means, Measurement
+from wfverify.checks.statistics.marginals import group_name
 from wfverify.subjects.rounding import Precision
 from wfverify.truth.laws import Group, Moments
 
@@ -62,31 +62,48 @@ class TrueMoments:
             monomials += map(Monomial, [(i, j), (i, i, j), (j, j, i)], central[::2], central[1::2])
         return cls(groups, paired, np.array(means), np.array(tails), monomials)
 
-    def limits(self, draws: int, precision: Precision, alarm: float) -> Iterator[float]:
-        """How far each monomial's average may be from its truth. Right draws break any with chance under `alarm`."""
-        # By Markov's inequality, no draw leaves `reach` but for a tenth of the alarm. Bernstein's takes the rest.
-        stray = alarm / (10 * len(self.groups) * draws)
-        reach = np.minimum((np.maximum(self.tails, 1e-300) / stray) ** (1 / TAIL_ORDER), 1)
-        blur = np.array([precision.of_sum(1, len(group)) for group in self.groups])
-        # Most faults of the time or the lineage count show first in the leading letter's mean.
-        shares = [0.45] + [0.45 / len(self.monomials)] * (len(self.monomials) - 1)
-        for monomial, share in zip(self.monomials, shares, strict=True):
-            factors, size = list(monomial.factors), abs(monomial.mean)
-            largest = reach[factors].prod()
-            rounding = (reach + blur)[factors].prod() - largest + 1e-13 * largest
-            cut_off = np.sqrt(2 * stray * max(monomial.square, 0))
-            variance = max(monomial.square - size**2, 0) + 2 * size * cut_off
-            sampling = bounds.bernstein(draws, variance, largest + size + cut_off, alarm * share)
-            yield float(sampling + cut_off + rounding)
+    def measurements(self, summary: Summary, draws: int, precision: Precision) -> list[Measurement]:
+        """Most faults of the time or the lineage count show first in the leading letter's mean, so it weighs half."""
+        method = "Bernstein's bound on mixed moments of degree up to 3"
+        return [
+            _MomentMeans(
+                self, part, summary, draws, precision, name=list(map(self._name, part)), weight=0.5, method=method
+            )
+            for part in (self.monomials[:1], self.monomials[1:])
+        ]
 
-    def worst(self, summary: Summary, draws: int, precision: Precision, alarm: float) -> Worst:
-        seen = np.array([monomial.total(summary) for monomial in self.monomials]) / draws
-        true = np.array([monomial.mean for monomial in self.monomials])
-        ratios = np.abs(seen - true) / list(self.limits(draws, precision, alarm))
-        i = ratios.argmax()
-        factors = self.monomials[i].factors
-        names = [group_name(self.groups[factor]) for factor in factors]
-        if len(factors) == 1:
-            mean = self.means[factors[0]]
-            return Worst(float(ratios[i]), mismatch(f"the mean of {names[0]}", mean + seen[i], mean))
-        return Worst(float(ratios[i]), mismatch(f"the central moment of {'·'.join(names)}", seen[i], true[i]))
+    def _name(self, monomial: Monomial) -> str:
+        names = [group_name(self.groups[factor]) for factor in monomial.factors]
+        return f"the central moment of {'·'.join(names)}" if names[1:] else f"the mean of {names[0]}"
+
+
+@dataclass(frozen=True)
+class _MomentMeans(Measurement):
+    """Means whose bound depends on the significance level: draws are truncated where hardly any can lie."""
+
+    true: TrueMoments
+    monomials: list[Monomial]
+    summary: Summary
+    draws: int
+    precision: Precision
+
+    def _test(self, significance: float) -> tuple[ArrayLike, ...]:
+        groups, draws = self.true.groups, max(self.draws, 1)
+        # By Markov's inequality, no draw is farther than `radius` from its mean but for a tenth of the level.
+        stray = significance / (10 * len(groups) * draws)
+        radius = np.minimum((np.maximum(self.true.tails, 1e-300) / stray) ** (1 / TAIL_ORDER), 1)
+        rounded = radius + [self.precision.of_sum(1, len(group)) for group in groups]
+        rows = []
+        for monomial in self.monomials:
+            factors, size = list(monomial.factors), abs(monomial.mean)
+            largest = radius[factors].prod()
+            # By the Cauchy–Schwarz inequality, the truncation moves the expectation by at most this.
+            bias = np.sqrt(2 * stray * max(monomial.square, 0))
+            variance = max(monomial.square - size**2, 0) + 2 * size * bias
+            rounding = rounded[factors].prod() - largest + 1e-13 * largest
+            centre = self.true.means[factors[0]] if len(factors) == 1 else 0
+            seen = monomial.total(self.summary) / draws
+            rows.append((centre + seen, centre + monomial.mean, variance, largest + size + bias, bias + rounding))
+        seen, true, variance, bound, allowed = np.transpose(rows)
+        means = Means(seen, draws, true, variance=variance, bound=bound, tolerance=allowed, name="")
+        return means._test(0.9 * significance)

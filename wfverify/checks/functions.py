@@ -1,4 +1,4 @@
-"""Findings on a user's sampler, swept over starts and times."""
+"""Findings on a user's function `draw(x0, tau, size, seed)`: a few cases in depth, and a scan between them."""
 
 import time
 from collections import Counter
@@ -10,13 +10,16 @@ from typing import Any
 import numpy as np
 
 from wfverify.checks import scan as scans
-from wfverify.checks.context import CHUNK_NUMBERS, FALSE_ALARM, Chunk, Context
+from wfverify.checks.context import FALSE_ALARM, Chunk, Context
 from wfverify.checks.diagnosis.draws import Suspect, likely_cause
+from wfverify.checks.judge import Track, failure
 from wfverify.checks.repeating import Repeat
-from wfverify.checks.scan import Scan, failing_ranges
+from wfverify.checks.scan import Scan
+from wfverify.checks.sweep import Batch, Sweep, time_grid
 from wfverify.checks.sweep_cases import TIMES, case_name, case_options, case_parameters, start_name, time_of
 from wfverify.checks.verdict import CLAIM, SAMPLE_NUMBERS, Verdict, judge_draws
 from wfverify.processes.shared import inputs
+from wfverify.report import sentences
 from wfverify.results import CDF_GAP, Finding, Outcome, Probe
 from wfverify.subjects.functions import FunctionFault, call
 from wfverify.subjects.rounding import find_rounding
@@ -27,7 +30,7 @@ from wfverify.truth.samples import StatedLaw, unsampled
 DRAWS = 500_000
 MOST_DRAWS = 10**12
 _FIGURES_KEPT = 2
-_SCAN_CALLS, _SCAN_NUMBERS = 4096, 2**27
+_SCAN_CELLS, _SCAN_NUMBERS = 4096, 2**27
 
 
 def check_sampler(
@@ -86,7 +89,7 @@ class Judged:
         try:
             verdict = judge()
         except FunctionFault as fault:
-            verdict = Verdict(Outcome(passed=False, summary=str(fault)))
+            verdict = Verdict(failure(str(fault)))
         whole, outcome = unsampled(law), verdict.outcome
         probe = Probe(call="sample", variant=f"from {start_name(law)}", tau=whole.tau, status=outcome.status)
         probe.error, probe.generations = verdict.distance, whole.generations if isinstance(whole, Population) else None
@@ -138,11 +141,6 @@ def _read(draw: Callable[..., Any], law: StatedLaw, chunk: Chunk) -> np.ndarray:
     return call(draw, arguments, (chunk.size, law.letters), *one_column).reshape(chunk.size, -1)
 
 
-def _read_points(draw: Callable[..., Any], law: StatedLaw, chunk: Chunk) -> np.ndarray:
-    rows = _read(draw, law, chunk).astype(np.float64)
-    return np.hstack([rows, 1 - rows]) if rows.shape[1] == 1 else rows
-
-
 def _judge_sampler(context: Context, law: StatedLaw, draw: Callable[..., Any], draws: int, tolerance: float) -> Verdict:
     read, sample_size = partial(_read, draw, law), max(min(draws // 8, SAMPLE_NUMBERS // law.letters), 64)
     sample = read(Chunk(0, sample_size, int(context.rng.integers(2**31)))).copy()
@@ -157,16 +155,16 @@ def _scan_plans(
     # From long before mutation matters to long after the start is forgotten.
     ends = (max(min(TIMES[0], 0.03 / psi), inputs.SHORTEST_TIME), min(max(TIMES[-1], 10 / psi), 100)) if psi else None
 
-    def times(step: float) -> np.ndarray:
+    def times(ratio: float) -> np.ndarray:
         given = np.unique([law.tau for law in laws])
-        return scans.ladder(*(ends or (TIMES[0], TIMES[-1])), step, seed) if every_time else given
+        return time_grid(*(ends or (TIMES[0], TIMES[-1])), ratio, seed) if every_time else given
 
     if starts is None:
-        return [(times(scans.POINT_STEP), np.unique([law.x0 for law in laws], axis=0))] if every_time else []
-    plans: list[tuple[np.ndarray, np.ndarray | None]] = [(times(scans.LETTER_STEP), None)]
+        return [(times(scans.POINT_RATIO), np.unique([law.x0 for law in laws], axis=0))] if every_time else []
+    plans: list[tuple[np.ndarray, np.ndarray | None]] = [(times(scans.LETTER_RATIO), None)]
     if starts == "all":
-        ladder = times(scans.POINT_STEP)
-        plans.append((ladder, scans.spread_points(letters, max(len(ladder), 16), np.random.default_rng(seed))))
+        grid = times(scans.POINT_RATIO)
+        plans.append((grid, scans.spread_points(letters, len(grid), np.random.default_rng(seed))))
     return plans
 
 
@@ -179,76 +177,79 @@ def _scan(
     draws: int,
     tolerance: float,
 ) -> _Scanned:
-    """One call for each start and time. Where those are too many, each start takes its turn at a few times."""
-    letters, rng = law.letters, context.rng
-    order = scans.letters_in_turn(law.pi, rng) if points is None else np.arange(len(points))
-    most = _SCAN_CALLS if points is None else 2 * max(len(times), len(points))
-    total = min(
-        max(2 * draws, 16 * min(len(order) * len(times), most)), scans.MOST_DRAWS, max(_SCAN_NUMBERS // letters, 2048)
-    )
-    calls = min(len(order) * len(times), most, max(total // 4, len(times)))
-    turns = -(-calls // len(order))
-    cells = [(order[i // turns], i % len(times)) for i in range(calls)]
-    size, first_seed = min(max(total // calls, 1), 8 * CHUNK_NUMBERS["cpu"] // letters), int(rng.integers(2**30))
+    """Each row of a batch is one call. Where starts and times are too many, each start gets only a few times."""
+    letters, starts = law.letters, law.letters if points is None else len(points)
+    cells = min(starts * len(times), _SCAN_CELLS if points is None else 2 * max(len(times), starts))
+    total = min(max(2 * draws, 16 * cells), scans.MOST_DRAWS, max(_SCAN_NUMBERS // letters, 2048))
+    cells = min(cells, max(total // 8, len(times)))
 
-    def case(start: int, tau: float) -> Diffusion:
-        return replace(law, x0=np.eye(1, letters, start)[0] if points is None else points[start], tau=tau)
+    def read(start: int, time: int, size: int, seed: int) -> np.ndarray:
+        x0 = np.eye(1, letters, start)[0] if points is None else points[start]
+        return _read(draw, replace(law, x0=x0, tau=float(times[time])), Chunk(0, size, seed))
 
-    variant = "from every letter" if points is None else "from many points"
+    def draw_batch(batch: Batch, seed: int) -> np.ndarray:
+        pairs = enumerate(zip(batch.start, batch.time, strict=True))
+        rows = np.array([read(start[0], time, len(start), seed + row).astype(float) for row, (start, time) in pairs])
+        return np.concatenate([rows, 1 - rows], axis=-1) if rows.shape[-1] == 1 else rows
+
+    def in_turn(time: np.ndarray, _: int, done: int) -> np.ndarray:
+        return scan.order[(done + np.arange(len(time))) // max(cells // starts, 1) % starts, None]
+
     try:
         # Rounding shows best where the draws are spread out.
-        typical = case(order[0], float(times[np.argmin(abs(np.log(times.clip(max=1e9) * max(law.psi, 1))))]))
-        sample = _read(draw, typical, Chunk(0, max(min(draws, 2**14 // letters), 16), first_seed + calls))
+        typical = int(np.argmin(abs(np.log(times.clip(max=1e9) * max(law.psi, 1)))))
+        sample = read(0, typical, max(min(draws, 2**14 // letters), 16), int(context.rng.integers(2**31)))
         scan = Scan(context, law.psi, law.pi, times, points, find_rounding(sample).of_every_letter, tolerance)
-        for number, (start, i) in enumerate(cells):
-            x = _read_points(draw, case(start, float(times[i])), Chunk(0, size, first_seed + number))
-            scan.add(np.full(size, start), np.full(size, i), x)
+        track = Track("sample", "from every letter" if points is None else "from many points")
+        outcome = scan.outcome(Sweep(len(times), in_turn, total, letters, single_starts=cells), draw_batch, track)
     except FunctionFault as fault:
-        return _Scanned(Outcome(passed=False, summary=str(fault)))
-    outcome = scan.outcome("sample", variant)
-    if outcome.status != "fail":
-        return _Scanned(outcome)
-    worst = scan.worst_cases() if outcome.unit == CDF_GAP else []
-    suspects = [Suspect(law, partial(_read_points, draw, law), draws, scan.precision) for _, law in worst]
-    return _Scanned(outcome, suspects, scan.only_letters)
+        return _Scanned(failure(str(fault)))
+    only_letters = scan.only_letters if outcome.status == "fail" else []
+    return _Scanned(outcome, scan.suspects(outcome, draw_batch, draws, length=draws), only_letters)
 
 
 def _overview(cases: list[Judged], scanned: list[_Scanned], cause: str, starts: str | None) -> Outcome:
+    """The worst outcome, which here speaks for all, with the times and starts that fail."""
     deep, wide = [case.verdict.outcome for case in cases], [scan.outcome for scan in scanned]
-    wrong = [outcome for outcome in deep + wide if outcome.status == "fail"]
-    worst = max(wrong or deep, key=lambda outcome: (outcome.unit == CDF_GAP, outcome.error or 0))
-    time_name, unsure = time_of(cases[0].law)[0], sum(outcome.inconclusive for outcome in deep)
-    probes = [(probe.generations or probe.tau, probe.status) for outcome in deep + wide for probe in outcome.probes]
-    failing = {time: False for time, _ in probes} | {time: True for time, status in probes if status == "fail"}
+    wrong, unsure = [one for one in deep + wide if one.status == "fail"], [one for one in deep if one.inconclusive]
+    worst = max(wrong or unsure or deep, key=lambda outcome: (outcome.unit == CDF_GAP, outcome.error or 0))
+    # Where probes share a time, a failure counts over a pass, and a pass over an inconclusive one.
+    order = {"inconclusive": 0, "pass": 1, "fail": 2}
+    probes = sorted((probe for one in deep + wide for probe in one.probes), key=lambda p: (p.tau, order[p.status]))
+    probes = list({probe.tau: probe for probe in probes}.values())
 
-    summary = f"The sampler {failing_ranges(time_name, failing)}"
-    failing_starts = dict.fromkeys(start_name(case.law) for case in cases if case.verdict.outcome.status == "fail")
+    found = [f"the sampler {sentences.ranges(probes)}"]
+    failing_starts = [*dict.fromkeys(start_name(case.law) for case in cases if case.verdict.outcome.status == "fail")]
     if scanned and scanned[0].only_letters:
-        summary += f". Of the letters, it fails only from letter {', '.join(map(str, scanned[0].only_letters))}"
+        found.append(sentences.only_from(scanned[0].only_letters))
     elif not scanned and 0 < len(failing_starts) < len({start_name(case.law) for case in cases}):
-        summary += f". It fails only from {', '.join(failing_starts)}"
+        found.append(sentences.only_from(failing_starts, ""))
     if raised := [outcome.summary for outcome in wide if not outcome.probes]:
-        summary = f"{summary}. {raised[0]}" if failing_starts else raised[0]
-    elif unsure and not wrong:
-        summary = f"{unsure} of {len(cases)} cases have too few draws to tell"
+        found = [*found, raised[0]] if failing_starts else raised[:1]
+    elif wrong and not failing_starts and worst.unit != CDF_GAP:  # No case's own finding says what is wrong.
+        found = [worst.summary]
     elif not wrong:
-        summary = f"All {len(cases)} cases pass. {summary}"
+        found = (
+            [f"{len(unsure)} of {len(cases)} cases are inconclusive"]
+            if unsure
+            else [f"all {len(cases)} cases pass", *found]
+        )
     if worst.unit == CDF_GAP:
-        summary += f". CDFs differ by up to {worst.error:.2g}"
+        found.append(sentences.largest_error(CDF_GAP, worst.error or 0))
 
-    not_covered = list(wide[0].not_covered) if wide else scans.times_left_out(time_name, list(failing))
+    times = [probe.generations or probe.tau for probe in probes]
+    not_covered = list(wide[0].not_covered) if wide else [sentences.untested_times(time_of(cases[0].law)[0], times)]
     if starts != "all" or not wide:
         not_covered.append("starts between the letters" if starts and wide else "other starts")
     causes = Counter(outcome.cause for outcome in wrong if outcome.cause).most_common(1)
-    return Outcome(
-        passed=not wrong,
-        inconclusive=not wrong and bool(unsure),
-        summary=summary,
-        **worst.model_dump(include={"error", "unit", "tolerance", "noise", "smallest_fault"}),
-        would_catch=wide[0].would_catch if wide else "",
-        cause=cause or next((cause for cause, _ in causes), ""),
-        not_covered=not_covered,
-        tests=wide[0].tests if wide else [],
-        draws=sum(outcome.draws for outcome in wide),
-        probes=[probe for outcome in wide for probe in outcome.probes],
-    )
+    changes = {
+        "summary": sentences.joined(*found),
+        "would_catch": wide[0].would_catch if wide else "",
+        "cause": cause or next((cause for cause, _ in causes), ""),
+        "not_covered": not_covered,
+        "tests": wide[0].tests if wide else [],
+        "draws": sum(outcome.draws for outcome in wide),
+        "probes": [probe for outcome in wide for probe in outcome.probes],
+        "figures": [],
+    }
+    return worst.model_copy(update=changes)
