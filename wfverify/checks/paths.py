@@ -6,6 +6,8 @@ stochastically monotone in them, so within a cell of the grid its CDF lies betwe
 """
 
 import math
+from bisect import bisect_left, bisect_right
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -19,12 +21,14 @@ from wfverify.checks.reading import Reading
 from wfverify.checks.statistics.marginals import widened
 from wfverify.checks.sweep_cases import time_of
 from wfverify.results import Outcome
+from wfverify.subjects.rounding import Precision
 from wfverify.truth.laws import Diffusion, OutOfReach, lumped
 from wfverify.truth.populations import Population
 from wfverify.truth.samples import Sampled, WholeLaw, lattice_of, unsampled
 
 STEPS_CLAIM = "Each step of a path follows from where the last one ended."
 _LEVELS = np.array([1e-4, 0.01, 1 / 6, 2 / 6, 3 / 6, 4 / 6, 5 / 6, 0.99, 1 - 1e-4])
+_BULK = np.array([1e-3, 1 - 1e-3])
 _MOST_LETTERS, _NARROW_GROUPS, _FEWEST_CELLS = 4, 24, 24
 
 
@@ -47,11 +51,14 @@ def judge_steps(
     letters = [0] if last.letters == 2 else [group[0] for group in last.groups()[: min(last.letters, _MOST_LETTERS)]]
     steps = [(i, letter) for i in range(len(laws) - 1) for letter in letters]
     transitions = [(_transition(laws[i], laws[i + 1], letter), lattice_of(laws[i])) for i, letter in steps]
-    visited = [_quantiles(laws[i], letter, np.array([1e-3, 1 - 1e-3])) for i in known for letter in letters]
-    blur = max(0 if reading.resolves_counts else reading.precision.of_sum(1, 1) for reading in readings)
-    # Steps of equal length share one grid.
-    distinct = set(transitions)
-    grids = {key: _Grid.over(*key, np.concatenate(visited), blur, paths, len(distinct)) for key in distinct}
+    ranges = {(i, letter): _quantiles(laws[i], letter, _BULK) for i in known for letter in letters}
+    # Steps of equal length share one grid, which spans the law at the known times on either side of their starts.
+    visited: dict[tuple[WholeLaw, int | None], list[np.ndarray]] = defaultdict(list)
+    for (i, letter), key in zip(steps, transitions, strict=True):
+        around = known[bisect_right(known, i) - 1], known[bisect_left(known, i)]
+        visited[key] += [ranges[time, letter] for time in around]
+    precision = max((reading.precision for reading in readings), key=lambda each: each.of_sum(1, 1))
+    grids = {key: _Grid.over(*key, np.array(ends), precision, paths, len(visited)) for key, ends in visited.items()}
     tallies = [_Tally.empty(grids[key]) for key in transitions]
     try:
         for block in blocks:
@@ -125,15 +132,14 @@ class _Grid:
     law: WholeLaw
     lattice: int | None
     """Of the earlier frequency."""
-    blur: float
-    """How far rounding may have moved a stored frequency."""
+    precision: Precision
     cuts: np.ndarray
     table: np.ndarray
     """Shape (3, cells, levels): the edges, the lower bounds and the upper. NaN until a path enters the cell."""
 
     @classmethod
     def over(
-        cls, law: WholeLaw, lattice: int | None, visited: np.ndarray, blur: float, paths: int, grids: int
+        cls, law: WholeLaw, lattice: int | None, visited: np.ndarray, precision: Precision, paths: int, grids: int
     ) -> "_Grid":
         # In the angle arcsin √x, a step's standard deviation is about √τ/2 from any start. Cells are a share of
         # that, small enough for the bounds to lie closer together than so many paths can tell.
@@ -145,16 +151,20 @@ class _Grid:
         if lattice:
             cuts = (np.floor(cuts * lattice).clip(0, lattice - 1) + 0.5) / lattice
         cuts = np.unique(np.r_[-1, cuts, 2])
-        return cls(law, lattice, blur, cuts, np.full((3, len(cuts) - 1, len(_LEVELS)), np.nan))
+        return cls(law, lattice, precision, cuts, np.full((3, len(cuts) - 1, len(_LEVELS)), np.nan))
 
     def fill(self, cell: int) -> None:
-        ends = self.cuts[cell : cell + 2] + np.array([-self.blur, self.blur])
+        ends = self.cuts[cell : cell + 2]
+        ends = ends + np.array([-1, 1]) * self.precision.of_sum(abs(ends), 1)
         if self.lattice:
             ends = np.array([np.ceil(ends[0] * self.lattice), np.floor(ends[1] * self.lattice)]) / self.lattice
         first, last = (replace(self.law, x0=(x, 1 - x)) for x in ends.clip(0, 1).tolist())
-        edges, blur = _quantiles(first, 0, _LEVELS), self.blur + self.law.position_error
-        high = widened(first.cdf([0], edges + blur), 1, first)
-        self.table[:, cell] = edges, widened(last.cdf([0], edges - blur), -1, last), high
+        # An edge within rounding of 0 or 1 could not tell on which side the lost or fixed paths lie.
+        margins = 2 * self.precision.of_sum(np.array([0, 1]), 1)
+        edges = _quantiles(first, 0, _LEVELS).clip(margins[0], 1 - margins[1])
+        error = self.precision.of_sum(edges, 1) + self.law.position_error
+        high = widened(first.cdf([0], edges + error), 1, first)
+        self.table[:, cell] = edges, widened(last.cdf([0], edges - error), -1, last), high
 
 
 @dataclass(frozen=True)

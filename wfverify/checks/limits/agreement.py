@@ -16,6 +16,7 @@ from wfverify.checks.limits.cases import (
     ZipfText,
     markov_sequences,
     sticky_chain,
+    t_critical,
     uneven_letters,
 )
 from wfverify.checks.limits.quadrature import NEGLIGIBLE, Quadrature
@@ -127,6 +128,8 @@ def _agreement(
         negative_elbo(context.under_test(process), predictor, context.take(tokens), rng=context.rng, passes=passes)
         for process in built
     ]
+    # Half as much again as the critical distance leaves room for the estimate's own error.
+    detectable = [1.5 * t_critical(context.false_alarm / len(built), each.freedom) * each.stderr for each in estimates]
     tests = [
         Estimates(
             each.mean,
@@ -135,9 +138,9 @@ def _agreement(
             truth,
             name=f"the negative ELBO of {process}",
             unit=NATS,
-            underpowered_at=math.inf if each.stderr <= largest_stderr else 0,
+            detectable=size if each.stderr <= largest_stderr else math.inf,
         )
-        for process, each in zip(built, estimates, strict=True)
+        for process, each, size in zip(built, estimates, detectable, strict=True)
     ]
     curves = [Curve(label="negative log-likelihood", x=[0.5, len(built) + 0.5], y=[truth, truth], style="dashed")]
     for x, (process, each) in enumerate(zip(built, estimates, strict=True), 1):
@@ -148,8 +151,8 @@ def _agreement(
         caption="Each process scores the same sequences with the exact predictor. Bars are two standard errors.",
         panels=[Plot(x_label="process", y_label=NATS, curves=curves)],
     )
-    stderr, level = np.max([each.stderr for each in estimates]), context.false_alarm / len(built)
-    share = np.max([test.tested(level).detectable[0] for test in tests] / np.array([e.diffusion for e in estimates]))
+    stderr = np.max([each.stderr for each in estimates])
+    share = np.max(np.divide(detectable, [each.diffusion for each in estimates]))
     return judge(
         *tests,
         significance=context.false_alarm,

@@ -145,7 +145,7 @@ def one_copy_is_discrete(context: Context, *, psi: Psi, pi: Point) -> Outcome:
         for process, state in cases
         for quantity, found, truth in zip(quantities, describe(process, state), truths, strict=True)
     ]
-    note = "evidence, loss, reverse rates and prior KL were tested at every state and letter"
+    note = "the evidence, loss, reverse rates and prior KL were tested at every state and letter"
     outcome = judge(*values, significance=context.false_alarm, note=note, deterministic=False)
     outcome.would_catch = ScaledLoss.described(outcome.smallest_fault, min(truths[1].max(), 1))
     return outcome
