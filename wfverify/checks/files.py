@@ -37,7 +37,11 @@ def check_file(path: Path, law: StatedLaw, repeat: Repeat, *, draws: int | None,
 def check_paths(
     path: Path, laws: Sequence[StatedLaw], repeat: Repeat, *, draws: int | None, tolerance: float, skip: int = 0
 ) -> list[Finding]:
-    """Each row is one path: after `skip` copies of the start, a draw of each law in turn."""
+    """Validates every value, tests the marginal law at some times, and tests every step.
+
+    Each row is one path: after `skip` copies of the start, a draw of each law in turn. The findings share the
+    significance level equally (Bonferroni's correction).
+    """
     check_depth(DRAWS if draws is None else draws, tolerance)
     times, absorbing = [0] * skip + [time_of(law)[1] for law in laws], not unsampled(laws[0]).psi
     with open_draws(path, laws[0].letters, lattice_of(laws[0]), times, absorbing) as stored:
@@ -117,13 +121,15 @@ class _Paths:
         whole = unsampled(reading.law)
         if isinstance(whole, Population) and whole is reading.law:
             reading = replace(reading, law=replace(whole, epochs=()))
-        # A start that is not whole copies has to be rounded.
-        slack = 1 / whole.copies if isinstance(whole, Population) else 0
-        slack = 1 if isinstance(reading.law, Sampled) else 0.999 * slack + reading.precision.of_row(whole.letters)
+        tolerance = reading.precision.of_row(whole.letters)
+        if isinstance(reading.law, Sampled):
+            tolerance += 1
+        elif isinstance(whole, Population):
+            tolerance += 0.999 / whole.copies  # A start that is not whole copies has to be rounded.
         size = max(_BLOCK_NUMBERS // whole.letters, 1)
         for start in range(0, self.count, size):
             rows = self.read(-1, Chunk(start, min(size, self.count - start), 0))
-            if (wrong := np.flatnonzero(~(abs(reading.as_stored(rows) - whole.x0) <= slack).all(axis=1))).size:
+            if (wrong := np.flatnonzero(~(abs(reading.as_stored(rows) - whole.x0) <= tolerance).all(axis=1))).size:
                 raise self._misread(-1, f"should be the start, --x0, but path {start + wrong[0] + 1}", rows[wrong[0]])
 
     def invalid_times(self, readings: Sequence[Reading]) -> list[int]:

@@ -69,6 +69,7 @@ def judge_steps(
         return None
 
     def counts(groups: int, **labels: Any) -> Counts:
+        """Binomial tests of shape (steps, groups, levels)."""
         pooled = [tally.pooled(groups) for tally in tallies]
         ends, below, trials, low, high = map(np.array, zip(*pooled, strict=True))
 
@@ -80,8 +81,9 @@ def judge_steps(
                 f"below the {_LEVELS[level]:.4g} quantile of that step"
             )
 
-        slack = float(np.median(high - low, axis=2).max())
-        return Counts(below, trials, low, high, name=name, tolerance=tolerance, rounding=slack, **labels)
+        # The distance between the bounds, in the step where it is largest, is an error that may go unseen.
+        unseen = float(np.median(high - low, axis=2).max())
+        return Counts(below, trials, low, high, name=name, tolerance=tolerance, rounding=unseen, **labels)
 
     # All paths together show a step of the wrong size. Groups show one that ignores where it began.
     method = "exact binomial tests of each step's probability integral transform"
@@ -154,6 +156,7 @@ class _Grid:
         return cls(law, lattice, precision, cuts, np.full((3, len(cuts) - 1, len(_LEVELS)), np.nan))
 
     def fill(self, cell: int) -> None:
+        """Computes a cell's row of the table, from the laws that start at its two ends."""
         ends = self.cuts[cell : cell + 2]
         ends = ends + np.array([-1, 1]) * self.precision.of_sum(abs(ends), 1)
         if self.lattice:

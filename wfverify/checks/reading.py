@@ -12,10 +12,12 @@ from wfverify.truth.samples import StatedLaw, lattice_of
 
 @dataclass(frozen=True)
 class Reading:
+    """Called with rows as they were stored, it returns frequencies with a column for each letter."""
+
     law: StatedLaw
     rounding: Rounding
     counts: bool
-    settled: bool
+    conclusive: bool
     """False if the sample held only 0 and 1. Later rows then show for themselves how they are to be read."""
 
     @classmethod
@@ -54,7 +56,7 @@ class Reading:
         """A row that is not whole copies becomes NaN, which the measurement reports with its number."""
         if not self.lattice:
             return self.as_stored(rows)
-        if not self.settled and len(informative(rows)):
+        if not self.conclusive and len(informative(rows)):
             return self.of(rows, self.law)(rows)
         points = self.as_stored(rows)
         with np.errstate(invalid="ignore"):

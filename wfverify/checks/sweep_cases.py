@@ -20,20 +20,23 @@ MOST_CASES = 1000
 MOST_SAMPLED = 10**5
 MOST_EPOCHS = 100
 MOST_SELECTED_LETTERS = 64
-_MOST_SPELLED = 6
+_MOST_LETTERS_LISTED = 6
 
 
 def diffusion_cases(
     psi: float, pi: Any, starts: Any, tau: Any, *, selection: Any = None, epochs: Any = None, sample_size: Any = None
 ) -> list[StatedLaw]:
-    """`starts` is "all", "letters", a point or several. `tau` is a time, several, or None."""
+    """The diffusion's law at each start and time.
+
+    `starts` is "all", "letters", a point or several. `tau` is a time, several, or None for `TIMES`.
+    """
     psi, pi = inputs.rate(psi), inputs.frequencies(pi).tolist()
     grid = [(x0, time) for x0 in _starts(starts, pi) for time in _times(tau)]
     sigma = _genotypes("selection", selection, len(pi))
     laws = [Case(psi, pi, x0, time, selection=sigma, epochs=epochs).truth() for x0, time in grid]
     if sample_size is not None and not laws[0].groups():
         raise ValueError("a sample is checked only where selection splits the letters in two: see --fitness for others")
-    return _grid(laws, sample_size)
+    return _distinct(laws, sample_size)
 
 
 def population_cases(
@@ -47,7 +50,7 @@ def population_cases(
     epochs: Any = None,
     sample_size: Any = None,
 ) -> list[StatedLaw]:
-    """A start is given as frequencies or as counts."""
+    """The finite chain's law at each start and number of generations. A start is frequencies or counts."""
     copies = inputs.whole_number("copies", copies, 1, populations.MOST_COPIES)
     if not 0 <= mutation <= 1:
         raise ValueError(f"mutation must be a probability, from 0 to 1, got {mutation}")
@@ -59,11 +62,11 @@ def population_cases(
         # A simulator can only start from whole copies.
         starts = [np.diff(np.round(np.cumsum(x0) * copies), prepend=0) for x0 in _starts(starts, pi)]
     starts = [x0 / copies if x0.sum() == copies else x0 for x0 in np.atleast_2d(starts)]
-    forces = _fitness(fitness, len(pi)), _sizes(epochs)
+    forces = _fitness(fitness, len(pi)), _epochs(epochs)
     laws = [Population(copies, g, mutation, pi, x0, *forces) for x0 in _starts(starts, pi) for g in sorted(lengths)]
     if laws[-1].route == "diffusion" and laws[-1].psi > inputs.LARGEST_RATE:
         raise ValueError(f"2 · copies · mutation must be at most {inputs.LARGEST_RATE:g}, got {laws[-1].psi:g}")
-    return _grid(laws, sample_size)
+    return _distinct(laws, sample_size)
 
 
 def _generation(name: str, value: Any, least: int) -> int:
@@ -88,6 +91,7 @@ def _genotypes(name: str, values: Any, letters: int) -> np.ndarray | None:
 
 
 def _fitness(fitness: Any, letters: int) -> Matrix | None:
+    """Of each genotype, relative to the fittest. None where all are equal."""
     values = _genotypes("fitness", fitness, letters)
     if values is None:
         return None
@@ -98,7 +102,7 @@ def _fitness(fitness: Any, letters: int) -> Matrix | None:
     return as_matrix(values if values.ndim == 2 else np.outer(values, values)) if np.ptp(values) else None
 
 
-def _sizes(epochs: Any) -> tuple[tuple[int, int], ...]:
+def _epochs(epochs: Any) -> tuple[tuple[int, int], ...]:
     pairs = np.empty((0, 2)) if epochs is None or not len(epochs) else inputs.numbers(HOST, "epochs", epochs)
     if pairs.shape[1:] != (2,) or len(pairs) > MOST_EPOCHS or not (np.diff(pairs[:, 0]) > 0).all():
         raise ValueError(f"epochs must be up to {MOST_EPOCHS} pairs (generation, copies) that rise in time")
@@ -113,7 +117,8 @@ def _times(tau: Any) -> list[float]:
     return times
 
 
-def _grid(laws: Sequence[WholeLaw], sample_size: Any) -> list[StatedLaw]:
+def _distinct(laws: Sequence[WholeLaw], sample_size: Any) -> list[StatedLaw]:
+    """Each case once, as the law of a sample if there is a sample size."""
     distinct = list({(tuple(law.x0), law.tau): law for law in laws}.values())
     if len(distinct) > MOST_CASES:
         raise ValueError(f"starts and times make {len(distinct):,} cases, and the limit is {MOST_CASES:,}")
@@ -124,6 +129,7 @@ def _grid(laws: Sequence[WholeLaw], sample_size: Any) -> list[StatedLaw]:
 
 
 def _starts(starts: Any, pi: list[float]) -> list[list[float]]:
+    """The points given, or else up to four vertices, and for "all" a point on an edge and one inside."""
     letters = len(pi)
     if not isinstance(starts, str):
         points = inputs.points(HOST, starts, letters, "x0").reshape(-1, letters).astype(float)
@@ -144,12 +150,13 @@ def start_name(law: StatedLaw) -> str:
     if max(x0) == 1:
         return f"letter {np.argmax(x0)}"
     values = [f"{value:.6g}" for value in x0]
-    if law.letters > _MOST_SPELLED:  # The checksum keeps two long starts apart.
+    if law.letters > _MOST_LETTERS_LISTED:  # The checksum keeps two long starts apart.
         values[3:] = [f"… #{zlib.crc32(' '.join(values).encode()):08x}"]
     return f"({', '.join(values)})"
 
 
 def time_of(law: StatedLaw) -> tuple[str, float]:
+    """The name of the user's unit of time, and the law's time in it."""
     whole = unsampled(law)
     return ("generations", whole.generations) if isinstance(whole, Population) else ("τ", whole.tau)
 
@@ -167,14 +174,15 @@ def _settings(law: StatedLaw) -> dict[str, Any]:
 def case_options(law: StatedLaw) -> dict[str, Any]:
     """As the command line spells them."""
     options = _settings(law)
-    if law.letters > _MOST_SPELLED and max(options["x0"]) == 1:
+    if law.letters > _MOST_LETTERS_LISTED and max(options["x0"]) == 1:
         options["x0"] = f"letter:{np.argmax(options['x0'])}"
-    if law.letters > _MOST_SPELLED and not np.ptp(options["pi"]):
+    if law.letters > _MOST_LETTERS_LISTED and not np.ptp(options["pi"]):
         options["pi"] = f"uniform:{law.letters}"
     return options
 
 
 def case_parameters(law: StatedLaw) -> dict[str, Any]:
+    """As a finding stores them."""
     whole = unsampled(law)
     parameters = _settings(law) | {"tau": whole.tau, "psi": whole.psi}
     for name in ("fitness", "selection", "epochs"):

@@ -69,10 +69,10 @@ def find_rounding(sample: np.ndarray) -> Rounding:
     if not values.size:
         return Rounding(own, dtype.name, only_letter)
 
-    slack = np.finfo(dtype).eps * values * (4 if dtype == np.float64 else 1)
+    tolerance = np.finfo(dtype).eps * values * (4 if dtype == np.float64 else 1)
     decade = 10 ** np.ceil(np.log10(values))
-    decimals = _fewest_digits(values, slack, lambda digits: 10.0**-digits)
-    significant = _fewest_digits(values, slack, lambda digits: decade * 10.0**-digits)
+    decimals = _fewest_digits(values, tolerance, lambda digits: 10.0**-digits)
+    significant = _fewest_digits(values, tolerance, lambda digits: decade * 10.0**-digits)
     # Fixed decimals and significant digits can look alike in a sample, so whichever fits is allowed for.
     absolute = 0.5 * 10.0**-decimals if decimals else 0.0
     relative = 5 * 10.0**-significant if significant and significant != decimals else 0.0
@@ -80,26 +80,26 @@ def find_rounding(sample: np.ndarray) -> Rounding:
     if significant and significant <= np.finfo(dtype).precision:
         description = f"{significant} digits"
 
-    if dtype == np.float64 and _was_float32(values, slack + relative * values + absolute):
+    if dtype == np.float64 and _was_float32(values, tolerance + relative * values + absolute):
         own = Precision.of(np.float32)
         description = "float32" if not significant or significant > 7 else description
     precision = Precision(own.relative + relative, own.absolute + absolute)
     return Rounding(precision, description, only_letter)
 
 
-def _fewest_digits(values: np.ndarray, slack: np.ndarray, unit: Callable[[int], np.ndarray | float]) -> int | None:
+def _fewest_digits(values: np.ndarray, tolerance: np.ndarray, unit: Callable[[int], np.ndarray | float]) -> int | None:
     """The fewest digits at which every value is a whole number of units."""
     for digits in _DIGITS:
-        if (abs(np.round(values / unit(digits)) * unit(digits) - values) <= slack).all():
+        if (abs(np.round(values / unit(digits)) * unit(digits) - values) <= tolerance).all():
             return digits
     return None
 
 
-def _was_float32(values: np.ndarray, slack: np.ndarray) -> bool:
+def _was_float32(values: np.ndarray, tolerance: np.ndarray) -> bool:
     """Widened, printed to a set number of digits, or printed with the fewest that tell one float32 from the next."""
     single = values.astype(np.float32)
     printed = (float(str(narrow)) == value for narrow, value in zip(single, values, strict=True))
-    return bool((abs(single - values) <= slack).all()) or all(printed)
+    return bool((abs(single - values) <= tolerance).all()) or all(printed)
 
 
 def only_stored_letter(sample: np.ndarray) -> int | None:
