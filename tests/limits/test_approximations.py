@@ -48,7 +48,8 @@ def test_a_distance_under_the_sampling_error_is_inconclusive():
 def test_approximations_are_safe_at_some_times_only(monkeypatch):
     outcome = approximations.safe_times(Context(), **VERTEX, taus=[0.01, 1], steps=2)
     assert outcome.passed, outcome.summary
-    assert [probe.status for probe in outcome.probes] == ["pass", "pass", "fail", "pass", "fail", "fail"]
+    by_time = sorted(outcome.probes, key=lambda probe: probe.tau)
+    assert [probe.status for probe in by_time] == ["pass", "pass", "fail", "pass", "fail", "fail"]
 
     def griffiths(psi, pi, x0, tau, method, steps):
         return Sampler(psi, pi, x0, tau, "griffiths")

@@ -1,33 +1,38 @@
 """How far Griffiths' approximation and the SDE are from the truth, and whether they near it at their own rates."""
 
 import math
+from dataclasses import dataclass
 from itertools import combinations
 from typing import Annotated
 
 import numpy as np
+from numpy.typing import ArrayLike
 from pydantic import AfterValidator
 
 from wfverify.checks import bounds
 from wfverify.checks.context import Context, spread
+from wfverify.checks.judge import Track, judge
+from wfverify.checks.measurements import Means, Measurement, Values
 from wfverify.checks.parameters import Draws, FiniteTime, Fraction, Point, Positive, PositivePsi, Psi, Several, Steps
 from wfverify.checks.sources import Sampler
-from wfverify.checks.statistics.measure import measure
+from wfverify.checks.statistics.measure import Sample, measure
 from wfverify.results import CDF_GAP, Curve, Figure, Outcome, Plot, Probe, Status, Table
 from wfverify.truth.laws import Diffusion
 from wfverify.truth.lineages import lineage_weights
 
 EULER_ORDER = 1
 DKW = "the Dvoretzky–Kiefer–Wolfowitz bound on each marginal CDF"
+CDF_LABEL = "largest CDF error"
 
 
-def _ladder(values: list) -> list:
+def _grid(values: list) -> list:
     if len(set(values)) < 2:
         raise ValueError("must list at least two different values")
     return sorted(set(values))
 
 
-TimeLadder = Annotated[list[FiniteTime], AfterValidator(_ladder)]
-StepLadder = Annotated[list[Steps], AfterValidator(_ladder)]
+TimeGrid = Annotated[list[FiniteTime], AfterValidator(_grid)]
+StepGrid = Annotated[list[Steps], AfterValidator(_grid)]
 
 
 def griffiths_gaps(psi: float, pi: list[float], x0: list[float], tau: float) -> tuple[float, float]:
@@ -41,58 +46,86 @@ def griffiths_gaps(psi: float, pi: list[float], x0: list[float], tau: float) -> 
 
 
 def griffiths_distance(
-    context: Context, *, psi: PositivePsi, pi: Point, x0: Point, taus: TimeLadder, tolerance: Positive = 0.02
+    context: Context, *, psi: PositivePsi, pi: Point, x0: Point, taus: TimeGrid, tolerance: Positive = 0.02
 ) -> Outcome:
     """Griffiths' error falls as √τ in the lineage law, and as τ in the law of a draw."""
     gaps = np.array([griffiths_gaps(psi, pi, x0, tau) for tau in taus])
     orders = np.log(gaps[1] / gaps[0]) / math.log(taus[1] / taus[0])
-    error = float(np.abs(orders - [0.5, 1]).max())
-    labels = ["lineage law, total variation", "leading letter, largest CDF gap"]
+    labels = ["lineage law, total variation", f"leading letter, {CDF_LABEL}"]
     curves = [Curve(label=label, x=taus, y=gap.tolist()) for label, gap in zip(labels, gaps.T, strict=True)]
-    title, caption = "Distance of Griffiths' approximation from the truth", "A CDF gap of d shows in about 10/d² draws."
-    return Outcome(
-        passed=error <= tolerance,
-        summary=f"the orders in τ are {orders[0]:.3f} and {orders[1]:.3f}; CDF gaps reach {gaps[:, 1].max():.2g}",
-        error=error,
+    title = "Distance of Griffiths' approximation from the truth"
+    caption = "A CDF error of d shows in about 10/d² draws."
+    figure = Figure(
+        title=title,
+        caption=f"It is safe where the CDF error is under what you can bear. {caption}",
+        panels=[_log_plot("τ", curves, "distance")],
+    )
+    table = Table(title=title, caption=caption, columns=["τ", *labels], rows=np.column_stack([taus, gaps]).tolist())
+    names = [f"the order in τ of the error in {where}" for where in ("the lineage law", "a draw")]
+    measured = Values(orders, [0.5, 1], scale=1, name=names, unit="order", tolerance=tolerance)
+    note = f"CDF errors reach {gaps[:, 1].max():.2g}"
+    return judge(measured, significance=context.false_alarm, note=note, figures=[figure], tables=[table])
+
+
+def _log_plot(x_label: str, curves: list[Curve], y_label: str = CDF_LABEL) -> Plot:
+    return Plot(x_label=x_label, y_label=y_label, log_x=True, log_y=True, curves=curves)
+
+
+def _sample(context: Context, law: Diffusion, steps: int | None, draws: int) -> Sample:
+    """Draws of the SDE, or with no steps of the exact sampler."""
+    sampler = Sampler(law.psi, law.pi, law.x0, law.tau, "sde" if steps else "exact", steps)
+    return measure(context, sampler, law, draws, sampler.precision)
+
+
+def _invalid(samples: list[Sample]) -> list[Measurement]:
+    """What fails the samples that hold NaN or points off the simplex."""
+    return [found for sample in samples if sample.valid < sample.draws for found in sample.measurements()]
+
+
+def _distances(sample: Sample, tau: float, tolerance: float, underpowered_at: float) -> Means:
+    """The Kolmogorov distance of each marginal from the truth."""
+    return Means(
+        [np.abs(marginal.gaps).max() for marginal in sample.marginals],
+        max(sample.valid, 1),
+        0,
+        bound=1,
+        name=f"the {CDF_LABEL}",
+        unit=CDF_GAP,
+        method=DKW,
+        tau=tau,
         tolerance=tolerance,
-        deterministic=True,
-        smallest_fault=tolerance + error,
-        unit="order",
-        figures=[
-            Figure(
-                title=title,
-                caption=f"It is safe where the CDF gap is under the error that you can bear. {caption}",
-                panels=[Plot(x_label="τ", y_label="distance", log_x=True, log_y=True, curves=curves)],
-            )
-        ],
-        tables=[
-            Table(title=title, caption=caption, columns=["τ", *labels], rows=np.column_stack([taus, gaps]).tolist())
-        ],
+        underpowered_at=underpowered_at,
     )
 
 
-def _distance(context: Context, law: Diffusion, steps: int | None, draws: int, alarm: float) -> tuple[float, float]:
-    """The largest gap between CDFs of the SDE, or with no steps of the exact sampler, and its sampling error."""
-    sampler = Sampler(law.psi, law.pi, law.x0, law.tau, "sde" if steps else "exact", steps)
-    measurement = measure(context, sampler, law, draws, sampler.precision)
-    if measurement.valid < draws:
-        raise ArithmeticError(f"with method {sampler.method!r}, {measurement.outcome(alarm).summary}")
-    return measurement.distance(), measurement.distance_error(alarm)
+@dataclass(frozen=True)
+class _Orders(Measurement):
+    """The order of weak convergence between each two numbers of steps, from confidence intervals on their errors."""
 
+    samples: list[Sample]
+    steps: list[int]
 
-def _sde_distances(context: Context, law: Diffusion, steps: list[int], draws: int, alarm: float) -> Curve:
-    """The distance for each number of steps, with bounds that all hold but for `alarm`."""
-    distances, errors = zip(*(_distance(context, law, n, draws, alarm / len(steps)) for n in steps), strict=True)
-    low, high = np.maximum(np.subtract(distances, errors), 0), np.add(distances, errors)
-    return Curve(label=f"τ = {law.tau:g}", x=list(steps), y=list(distances), low=low.tolist(), high=high.tolist())
+    def intervals(self, significance: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Each sample's CDF error, with lower and upper bounds that hold together."""
+        errors = np.array([sample.distance() for sample in self.samples])
+        noise = np.array([sample.distance_error(significance / len(self.samples)) for sample in self.samples])
+        return errors, np.maximum(errors - noise, 0), errors + noise
 
+    def _test(self, significance: float) -> tuple[ArrayLike, ...]:
+        (errors, low, high), logs, tolerance = self.intervals(significance), np.log(self.steps), np.max(self.tolerance)
+        first, second = np.array([*combinations(range(len(logs)), 2)]).T
+        ratios = [low[first] / high[second], errors[first] / errors[second], high[first] / low[second]]
+        least, order, most = np.log(ratios) / (logs[second] - logs[first])
+        excess = np.maximum(least - EULER_ORDER, EULER_ORDER - most).clip(min=0) / tolerance
 
-def _steps_plot(curves: list[Curve]) -> Plot:
-    return Plot(x_label="steps", y_label="largest CDF gap", log_x=True, log_y=True, curves=curves)
-
-
-def _bounds(curve: Curve) -> tuple[np.ndarray, np.ndarray]:
-    return np.array(curve.low), np.array(curve.high)
+        # From the first error on, errors that fall at this order or less are sure to be rejected.
+        width, spans = 2 * (high[0] - errors[0]), logs[1:] - logs[0]
+        rejected = (low[0] + width) * np.exp(-spans * (EULER_ORDER - tolerance)) + width
+        slowest = np.max(np.log(low[0] / rejected) / spans)
+        # That power is credited to the pair whose order is known best, which is then the one reported.
+        best = np.arange(len(order)) == np.argmin(most - least)
+        detectable = np.where(best & (slowest > 0), EULER_ORDER - slowest, np.inf)
+        return order, EULER_ORDER, excess, abs(order - EULER_ORDER), np.maximum(most - order, order - least), detectable
 
 
 @spread
@@ -103,47 +136,24 @@ def sde_order(
     pi: Point,
     x0: Point,
     tau: FiniteTime,
-    steps: StepLadder,
+    steps: StepGrid,
     draws: Draws = 10**6,
     tolerance: Positive = 0.15,
 ) -> Outcome:
     """Away from the boundary, the SDE's error falls as 1/steps."""
-    curve = _sde_distances(context, Diffusion(psi, pi, x0, tau), steps, draws, context.false_alarm)
-    (low, high), logs = _bounds(curve), np.log(steps)
-    first, second = np.array([*combinations(range(len(steps)), 2)]).T
-    gaps, spans = np.array(curve.y), logs[second] - logs[first]
-    with np.errstate(divide="ignore"):
-        least, order, most = np.log([low[first] / high[second], gaps[first] / gaps[second], high[first] / low[second]])
-        least, order, most = least / spans, order / spans, most / spans
-        # From the first gap on, gaps that fall at this order or less are sure to be refused, whatever the sampling.
-        blur = 2 * (high[0] - gaps[0])
-        refused = (low[0] + blur) * np.exp((logs[0] - logs[1:]) * (EULER_ORDER - tolerance)) + blur
-        slowest = float(np.max(np.log(low[0] / refused) / (logs[1:] - logs[0])))
-    misses = np.maximum(least - EULER_ORDER, EULER_ORDER - most)
-    holds = bool(misses.max() <= tolerance)
-    shown = int(np.argmin(most - least) if holds else misses.argmax())
-    summary = (
-        f"from {steps[first[shown]]} to {steps[second[shown]]} steps the order is {order[shown]:.2f} "
-        f"(between {least[shown]:.2f} and {most[shown]:.2f}), and should be {EULER_ORDER}"
-    )
-    theory = Curve(label="order 1", x=curve.x, y=[curve.y[0] * steps[0] / count for count in steps], style="dashed")
-    caption = "The gap should halve when the steps double. The band is what sampling leaves unsure."
-    return Outcome(
-        passed=holds,
-        inconclusive=holds and slowest <= 0,
-        summary=summary
-        if slowest > 0 or not holds
-        else "too few draws to tell an error that falls from one that stays",
-        error=float(abs(order[shown] - EULER_ORDER)),
-        tolerance=tolerance,
-        noise=float(max(most[shown] - order[shown], order[shown] - least[shown])),
-        smallest_fault=EULER_ORDER - slowest if slowest > 0 else math.inf,
-        unit="order",
-        would_catch=f"an order of {math.floor(100 * slowest) / 100:g} or less" if slowest > 0 else "",
-        tests=[DKW],
-        draws=draws * len(steps),
-        figures=[Figure(title="Order of the SDE", caption=caption, panels=[_steps_plot([curve, theory])])],
-    )
+    law = Diffusion(psi, pi, x0, tau)
+    samples = [_sample(context, law, count, draws) for count in steps]
+    names = [f"the order from {fewer} to {more} steps" for fewer, more in combinations(steps, 2)]
+    orders = _Orders(samples, steps, name=names, unit="order", tolerance=tolerance, method=DKW)
+    errors, low, high = (each.tolist() for each in orders.intervals(context.false_alarm))
+    curves = [
+        Curve(label=f"τ = {tau:g}", x=list(steps), y=errors, low=low, high=high),
+        Curve(label="order 1", x=list(steps), y=[errors[0] * steps[0] / count for count in steps], style="dashed"),
+    ]
+    caption = "The error should halve when the steps double. The band is a confidence interval."
+    figure = Figure(title="Order of the SDE", caption=caption, panels=[_log_plot("steps", curves)])
+    measured = orders, *_invalid(samples)
+    return judge(*measured, significance=context.false_alarm, draws=draws * len(steps), figures=[figure])
 
 
 @spread
@@ -154,40 +164,27 @@ def sde_distance(
     pi: Point,
     x0: Point,
     taus: Several[FiniteTime],
-    steps: StepLadder,
+    steps: StepGrid,
     tolerance: Fraction,
     draws: Draws = 10**5,
 ) -> Outcome:
     """With the most steps, the SDE's CDFs come within a stated distance of the truth at every time."""
-    alarm = context.false_alarm / len(taus)
-    curves = [_sde_distances(context, Diffusion(psi, pi, x0, tau), steps, draws, alarm) for tau in taus]
-    worst = max(curves, key=lambda curve: curve.y[-1])
-    low, high = _bounds(worst)
-    by_time = [Curve(label=f"{n} steps", x=taus, y=[curve.y[i] for curve in curves]) for i, n in enumerate(steps)]
-    noise = high[-1] - worst.y[-1]
-    by_steps = [Curve(label=curve.label, x=curve.x, y=curve.y) for curve in curves]
+    laws = [Diffusion(psi, pi, x0, tau) for tau in taus]
+    samples = [[_sample(context, law, count, draws) for count in steps] for law in laws]
+    errors = np.array([[sample.distance() for sample in row] for row in samples])
+    noise = samples[0][-1].distance_error(context.false_alarm / len(taus))
+    by_steps = [Curve(label=f"τ = {tau:g}", x=list(steps), y=errors[i].tolist()) for i, tau in enumerate(taus)]
     by_steps.append(Curve(label="bound on sampling", x=[steps[0], steps[-1]], y=[noise] * 2, style="dashed"))
+    by_time = [Curve(label=f"{count} steps", x=taus, y=errors[:, i].tolist()) for i, count in enumerate(steps)]
     figure = Figure(
         title="Distance of the SDE from the truth",
-        caption="It is safe where the gap is under the error you can bear. Under the dashed line, sampling blurs it.",
-        panels=[
-            _steps_plot(by_steps),
-            Plot(x_label="τ", y_label="largest CDF gap", log_x=True, log_y=True, curves=by_time),
-        ],
+        caption="It is safe where the error is under what you can bear. Under the dashed line, it may be noise.",
+        panels=[_log_plot("steps", by_steps), _log_plot("τ", by_time)],
     )
-    return Outcome(
-        passed=low[-1] <= tolerance,
-        inconclusive=bool(low[-1] <= tolerance < noise),
-        summary=f"with {steps[-1]} steps the CDF is off by {worst.y[-1]:.2g} ± {noise:.1g} at worst, at {worst.label}",
-        error=worst.y[-1],
-        tolerance=tolerance,
-        noise=noise,
-        smallest_fault=tolerance + 2 * noise,
-        unit=CDF_GAP,
-        tests=[DKW],
-        draws=draws * len(steps) * len(taus),
-        figures=[figure],
-    )
+    # Noise that is larger than the tolerance could hide whether the tolerance is kept.
+    measured = [_distances(row[-1], tau, tolerance, 3 * tolerance) for tau, row in zip(taus, samples, strict=True)]
+    invalid = _invalid([sample for row in samples for sample in row])
+    return judge(*measured, *invalid, significance=context.false_alarm, draws=draws * errors.size, figures=[figure])
 
 
 @spread
@@ -204,32 +201,22 @@ def safe_times(
 ) -> Outcome:
     """The exact sampler is safe at every time, where an approximation is safe at some."""
 
-    def probe(variant: str, tau: float, gap: float, noise: float = 0) -> Probe:
-        status: Status = "fail" if gap - noise > safe else "pass" if gap + noise <= safe else "inconclusive"
-        return Probe(call="sample", variant=variant, tau=tau, status=status, error=gap)
+    def probe(variant: str, tau: float, error: float, noise: float = 0) -> Probe:
+        """An approximation's map, which has no say in the verdict."""
+        status: Status = "fail" if error - noise > safe else "pass" if error + noise <= safe else "inconclusive"
+        return Probe(call="sample", variant=variant, tau=tau, status=status, error=error)
 
-    probes, exact, alarm = [], [], context.false_alarm / (2 * len(taus))
+    measured: list[Measurement] = []
+    approximate = []
     for tau in taus:
         law = Diffusion(psi, pi, x0, tau)
-        gap, noise = _distance(context, law, None, draws, alarm)
-        exact.append((gap, noise))
-        probes += [
-            Probe(call="sample", variant="exact", tau=tau, status="pass" if gap <= noise else "fail", error=gap),
+        exact, sde = (_sample(context, law, count, draws) for count in (None, steps))
+        measured += [_distances(exact, tau, 0, bounds.UNDERPOWERED), *_invalid([exact, sde])]
+        approximate += [
             probe("Griffiths", tau, griffiths_gaps(psi, pi, x0, tau)[1]),
-            probe(f"SDE, {steps} steps", tau, *_distance(context, law, steps, draws, alarm)),
+            probe(f"SDE, {steps} steps", tau, sde.distance(), sde.distance_error(context.false_alarm / len(taus))),
         ]
-    gap, noise = max(exact)
-    return Outcome(
-        passed=gap <= noise,
-        inconclusive=gap <= noise and 2 * noise >= bounds.UNDERPOWERED,
-        summary=f"the exact sampler's CDFs are within {gap:.2g} of the truth. "
-        f"An approximation counts as safe where its gap is under {safe:g}",
-        error=gap,
-        tolerance=0,
-        noise=noise,
-        smallest_fault=2 * noise,
-        unit=CDF_GAP,
-        tests=[DKW],
-        draws=2 * draws * len(taus),
-        probes=probes,
-    )
+    track, note = Track("sample", "exact"), f"an approximation counts as safe where its CDF error is under {safe:g}"
+    outcome = judge(*measured, significance=context.false_alarm, track=track, note=note, draws=2 * draws * len(taus))
+    outcome.probes += approximate
+    return outcome

@@ -1,11 +1,14 @@
 """The three samplers side by side on the three-letter simplex."""
 
+from dataclasses import replace
 from typing import Annotated, Any
 
 import numpy as np
 from pydantic import Field
 
 from wfverify.checks.context import Context, Summary, spread, to_host
+from wfverify.checks.judge import judge
+from wfverify.checks.measurements import Measurement
 from wfverify.checks.parameters import Draws, FiniteTime, Fraction, Point, Psi, Steps
 from wfverify.checks.sources import Sampler
 from wfverify.checks.statistics.measure import measure
@@ -42,60 +45,50 @@ def triangle(
     """On the triangle, exact draws follow the truth, Griffiths' follow their own law, and the SDE's come near."""
     truth = Diffusion(psi, pi, x0, tau)
     cases = {
-        "Exact": (Sampler(psi, pi, x0, tau), truth, 0.0),
+        "exact": (Sampler(psi, pi, x0, tau), truth, 0.0),
         f"SDE, {steps} steps": (Sampler(psi, pi, x0, tau, "sde", steps), truth, tolerance),
-        "Griffiths": (Sampler(psi, pi, x0, tau, "griffiths"), Diffusion(psi, pi, x0, tau, "griffiths"), 0.0),
+        "Griffiths": (Sampler(psi, pi, x0, tau, "griffiths"), replace(truth, lineages="griffiths"), 0.0),
     }
-    cells, outcomes, distances = {}, {}, {}
+    measured, cells, distances = [], {}, {}
     for name, (sampler, law, allowed) in cases.items():
-        measurement = measure(context, sampler, law, draws, sampler.precision, _histogram)
-        cells[name], distances[name] = measurement.summary["cells"], measurement.distance(truth)
-        outcomes[name] = measurement.outcome(context.false_alarm / len(cases), allowed)
-
-    exact = cells["Exact"]
-    with np.errstate(divide="ignore", invalid="ignore"):
-        span = (float(np.log10(CELLS**2 / draws)), float(np.log10(exact.max() * CELLS**2 / draws)))
-        densities = [
-            _panel(name, np.log10(n * CELLS**2 / draws), "log₁₀ density", value_range=span) for name, n in cells.items()
-        ]
-        differences = [
-            _panel(
-                f"{name} − exact",
-                (n - exact) / np.sqrt(n + exact),
-                "standard errors",
-                diverging=True,
-                value_range=(-10, 10),
-            )
-            for name, n in list(cells.items())[1:]
-        ]
-    noise = measurement.distance_error(context.false_alarm)
-    failures = [f"{name}: {outcome.summary}" for name, outcome in outcomes.items() if outcome.status == "fail"]
-    gaps = "; ".join(f"{name}: {distance:.2g}" for name, distance in distances.items())
-    return Outcome(
-        passed=not failures,
-        summary="; ".join(failures) or f"largest CDF gaps from the truth, each ± {noise:.1g}. {gaps}",
-        inconclusive=not failures and any(outcome.inconclusive for outcome in outcomes.values()),
-        **outcomes["Exact"].model_dump(include={"error", "unit", "tolerance", "noise", "smallest_fault", "tests"}),
-        draws=draws * len(cases),
-        digits=truth.digits,
-        figures=[
-            Figure(
-                title="Three samplers on the triangle",
-                caption="The eye cannot tell them apart, so it is no test.",
-                panels=[*densities],
-            ),
-            Figure(
-                title="Where the approximations differ from exact draws",
-                caption="Equal laws would give a speckle within ±3. Patches of one colour are the method's bias.",
-                panels=[*differences],
-            ),
-        ],
-        tables=[
-            Table(
-                title="Distance from the truth",
-                caption=f"A gap above {noise:.2g} is more than sampling can explain.",
-                columns=["sampler", "largest CDF gap", "differs from the truth"],
-                rows=[[name, gap, "yes" if gap > noise else "no"] for name, gap in distances.items()],
-            )
-        ],
+        sample = measure(context, sampler, law, draws, sampler.precision, _histogram)
+        measured += [_of_sampler(name, each) for each in sample.measurements(allowed)]
+        cells[name], distances[name] = sample.summary["cells"], sample.distance(truth)
+    noise = sample.distance_error(context.false_alarm)
+    table = Table(
+        title="Distance from the truth",
+        caption=f"An error above {noise:.2g} is more than sampling can explain.",
+        columns=["sampler", "largest CDF error", "differs from the truth"],
+        rows=[[name, error, "yes" if error > noise else "no"] for name, error in distances.items()],
     )
+    details: dict[str, Any] = {"digits": truth.digits, "figures": _figures(cells, draws), "tables": [table]}
+    return judge(*measured, significance=context.false_alarm, draws=draws * len(cases), **details)
+
+
+def _of_sampler(name: str, found: Measurement) -> Measurement:
+    """Each sampler is a scope of its own, so the first one's error and power are those of the check."""
+    return replace(found, name=lambda *index: f"{found.name_of(index)} ({name})", scope=f"({name})")
+
+
+def _figures(cells: dict[str, np.ndarray], draws: int) -> list[Figure]:
+    """From each sampler's histogram. The exact sampler's is first."""
+    (_, exact), *approximations = cells.items()
+    with np.errstate(divide="ignore", invalid="ignore"):
+        logs = {name: np.log10(counts * CELLS**2 / draws) for name, counts in cells.items()}
+        scores = {f"{name} − exact": (counts - exact) / np.sqrt(counts + exact) for name, counts in approximations}
+    span = tuple(np.log10(np.array([1, max(exact.max(), 1)]) * CELLS**2 / draws))
+    return [
+        Figure(
+            title="Three samplers on the triangle",
+            caption="The eye cannot tell them apart, so it is no test.",
+            panels=[_panel(name, values, "log₁₀ density", value_range=span) for name, values in logs.items()],
+        ),
+        Figure(
+            title="Where the approximations differ from exact draws",
+            caption="Equal laws would give a speckle within ±3. Patches of one colour are the method's bias.",
+            panels=[
+                _panel(name, values, "standard errors", diverging=True, value_range=(-10, 10))
+                for name, values in scores.items()
+            ],
+        ),
+    ]
