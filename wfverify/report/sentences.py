@@ -14,6 +14,7 @@ _VERBS: dict[Status, str] = {"fail": "fails", "pass": "passes", "inconclusive": 
 _MOST_RUNS = 3
 _UNIT_NAMES = {
     CDF_GAP: "CDF error",
+    "order": "error in the order",
     "": "error",
     "nats a letter": "error in nats a letter",
     "power of ζ": "error in an order of convergence",
