@@ -338,8 +338,9 @@ class WrightFisher(Process):
         x : array of shape (..., C)
             Points of the simplex.
         tau : float or array
+            Times from 1e-6 to infinity, which broadcast against the leading axes.
         log_input : bool
-            `x` holds logarithms.
+            Whether `x` holds logarithms, as drawn with `log=True`.
         dtype : float64 or float32, optional
             By default that of `x`.
 
@@ -363,14 +364,8 @@ class WrightFisher(Process):
 
         Parameters
         ----------
-        x : array, shape (..., C)
-            Points of the simplex.
-        tau : float or array
-            Times from 1e-6 to infinity, which broadcast against the leading axes.
-        log_input : bool
-            Whether `x` holds logarithms, as drawn with `log=True`.
-        dtype : float32 or float64, optional
-            By default, that of `x`.
+        x, tau, log_input, dtype
+            As for `log_evidence`.
 
         Returns
         -------
@@ -393,14 +388,8 @@ class WrightFisher(Process):
 
         Parameters
         ----------
-        x : array, shape (..., C)
-            Points of the simplex.
-        tau : float or array
-            Times from 1e-6 to infinity, which broadcast against the leading axes.
-        log_input : bool
-            Whether `x` holds logarithms, as drawn with `log=True`.
-        dtype : float32 or float64, optional
-            By default, that of `x`.
+        x, tau, log_input, dtype
+            As for `log_evidence`.
 
         Returns
         -------
@@ -422,16 +411,10 @@ class WrightFisher(Process):
 
         Parameters
         ----------
-        x : array, shape (..., C)
-            Points of the simplex.
+        x, tau, log_input, dtype
+            As for `log_evidence`.
         x0 : array, shape (..., C)
             Starts, at vertices or anywhere else on the simplex.
-        tau : float or array
-            Times from 1e-6 to infinity, which broadcast against the leading axes.
-        log_input : bool
-            Whether `x` holds logarithms, as drawn with `log=True`.
-        dtype : float32 or float64, optional
-            By default, that of `x`.
 
         Returns
         -------
@@ -454,16 +437,10 @@ class WrightFisher(Process):
 
         Parameters
         ----------
-        x : array, shape (..., C)
-            Points of the simplex.
+        x, tau, log_input, dtype
+            As for `log_evidence`.
         x0 : array, shape (..., C)
             Starts, at vertices or anywhere else on the simplex.
-        tau : float or array
-            Times from 1e-6 to infinity, which broadcast against the leading axes.
-        log_input : bool
-            Whether `x` holds logarithms, as drawn with `log=True`.
-        dtype : float32 or float64, optional
-            By default, that of `x`.
 
         Returns
         -------
