@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from pydantic import AfterValidator
 
+from wfverify import plots
 from wfverify.checks import bounds
 from wfverify.checks.context import Context, spread
 from wfverify.checks.judge import Track, judge
@@ -16,7 +17,7 @@ from wfverify.checks.measurements import Means, Measurement, Values
 from wfverify.checks.parameters import Draws, FiniteTime, Fraction, Point, Positive, PositivePsi, Psi, Several, Steps
 from wfverify.checks.sources import Sampler
 from wfverify.checks.statistics.measure import Sample, measure
-from wfverify.results import CDF_GAP, Curve, Figure, Outcome, Plot, Probe, Status, Table
+from wfverify.results import CDF_GAP, Outcome, Probe, Status
 from wfverify.truth.laws import Diffusion
 from wfverify.truth.lineages import lineage_weights
 
@@ -51,24 +52,16 @@ def griffiths_distance(
     """Griffiths' error falls as √τ in the lineage law, and as τ in the law of a draw."""
     gaps = np.array([griffiths_gaps(psi, pi, x0, tau) for tau in taus])
     orders = np.log(gaps[1] / gaps[0]) / math.log(taus[1] / taus[0])
-    labels = ["lineage law, total variation", f"leading letter, {CDF_LABEL}"]
-    curves = [Curve(label=label, x=taus, y=gap.tolist()) for label, gap in zip(labels, gaps.T, strict=True)]
+    columns = {"lineage law, total variation": gaps[:, 0], f"leading letter, {CDF_LABEL}": gaps[:, 1]}
+    panel = plots.panel("τ", "distance", [plots.curve(label, taus, gap) for label, gap in columns.items()], log="xy")
     title = "Distance of Griffiths' approximation from the truth"
     caption = "A CDF error of d shows in about 10/d² draws."
-    figure = Figure(
-        title=title,
-        caption=f"It is safe where the CDF error is under what you can bear. {caption}",
-        panels=[_log_plot("τ", curves, "distance")],
-    )
-    table = Table(title=title, caption=caption, columns=["τ", *labels], rows=np.column_stack([taus, gaps]).tolist())
+    figure = plots.figure(title, f"It is safe where the CDF error is under what you can bear. {caption}", panel)
+    table = plots.table(title, caption, {"τ": taus, **columns})
     names = [f"the order in τ of the error in {where}" for where in ("the lineage law", "a draw")]
     measured = Values(orders, [0.5, 1], scale=1, name=names, unit="order", tolerance=tolerance)
     note = f"CDF errors reach {gaps[:, 1].max():.2g}"
     return judge(measured, significance=context.false_alarm, note=note, figures=[figure], tables=[table])
-
-
-def _log_plot(x_label: str, curves: list[Curve], y_label: str = CDF_LABEL) -> Plot:
-    return Plot(x_label=x_label, y_label=y_label, log_x=True, log_y=True, curves=curves)
 
 
 def _sample(context: Context, law: Diffusion, steps: int | None, draws: int) -> Sample:
@@ -145,13 +138,13 @@ def sde_order(
     samples = [_sample(context, law, count, draws) for count in steps]
     names = [f"the order from {fewer} to {more} steps" for fewer, more in combinations(steps, 2)]
     orders = _Orders(samples, steps, name=names, unit="order", tolerance=tolerance, method=DKW)
-    errors, low, high = (each.tolist() for each in orders.intervals(context.false_alarm))
+    errors, low, high = orders.intervals(context.false_alarm)
     curves = [
-        Curve(label=f"τ = {tau:g}", x=list(steps), y=errors, low=low, high=high),
-        Curve(label="order 1", x=list(steps), y=[errors[0] * steps[0] / count for count in steps], style="dashed"),
+        plots.curve(f"τ = {tau:g}", steps, errors, low=low, high=high),
+        plots.curve("order 1", steps, errors[0] * steps[0] / np.array(steps), "dashed"),
     ]
     caption = "The error should halve when the steps double. The band is a confidence interval."
-    figure = Figure(title="Order of the SDE", caption=caption, panels=[_log_plot("steps", curves)])
+    figure = plots.figure("Order of the SDE", caption, plots.panel("steps", CDF_LABEL, curves, log="xy"))
     measured = orders, *_invalid(samples)
     return judge(*measured, significance=context.false_alarm, draws=draws * len(steps), figures=[figure])
 
@@ -173,14 +166,12 @@ def sde_distance(
     samples = [[_sample(context, law, count, draws) for count in steps] for law in laws]
     errors = np.array([[sample.distance() for sample in row] for row in samples])
     noise = samples[0][-1].distance_error(context.false_alarm / len(taus))
-    by_steps = [Curve(label=f"τ = {tau:g}", x=list(steps), y=errors[i].tolist()) for i, tau in enumerate(taus)]
-    by_steps.append(Curve(label="bound on sampling", x=[steps[0], steps[-1]], y=[noise] * 2, style="dashed"))
-    by_time = [Curve(label=f"{count} steps", x=taus, y=errors[:, i].tolist()) for i, count in enumerate(steps)]
-    figure = Figure(
-        title="Distance of the SDE from the truth",
-        caption="It is safe where the error is under what you can bear. Under the dashed line, it may be noise.",
-        panels=[_log_plot("steps", by_steps), _log_plot("τ", by_time)],
-    )
+    by_steps = [plots.curve(f"τ = {tau:g}", steps, errors[i]) for i, tau in enumerate(taus)]
+    by_steps.append(plots.curve("bound on sampling", [steps[0], steps[-1]], noise, "dashed"))
+    by_time = [plots.curve(f"{count} steps", taus, errors[:, i]) for i, count in enumerate(steps)]
+    panels = plots.panel("steps", CDF_LABEL, by_steps, log="xy"), plots.panel("τ", CDF_LABEL, by_time, log="xy")
+    caption = "It is safe where the error is under what you can bear. Under the dashed line, it may be noise."
+    figure = plots.figure("Distance of the SDE from the truth", caption, *panels)
     # Noise that is larger than the tolerance could hide whether the tolerance is kept.
     measured = [_distances(row[-1], tau, tolerance, 3 * tolerance) for tau, row in zip(taus, samples, strict=True)]
     invalid = _invalid([sample for row in samples for sample in row])

@@ -5,14 +5,14 @@ import math
 import numpy as np
 from scipy.special import logsumexp
 
-from wfverify import reference
+from wfverify import plots, reference
 from wfverify.checks.case import wright_fisher
 from wfverify.checks.context import Context, to_host
 from wfverify.checks.judge import Track, judge
 from wfverify.checks.measurements import Values
 from wfverify.checks.parameters import FiniteTime, Positive, Psi, Several
 from wfverify.checks.values import DIGITS
-from wfverify.results import Curve, Figure, Outcome, Plot
+from wfverify.results import Outcome
 from wfverify.truth.lineages import griffiths_moments
 
 
@@ -39,14 +39,12 @@ def lineage_values(
             names = [f"log q_{count} for ψ = {psi:g}" for count in m]
             measured.append(Values(found, true, name=names, tau=tau, tolerance=tolerance))
         worst = [max(values.tested(0).error.max(), 1e-17) for values in measured[-len(taus) :]]
-        curves.append(Curve(label=f"ψ = {psi:g}", x=taus, y=worst))
-    curves.append(Curve(label="tolerance", x=[min(taus), max(taus)], y=[tolerance] * 2, style="dashed"))
-    figure = Figure(
-        title="Error of the float64 lineage law",
-        caption="The largest error over the bulk and both tails. It should stay under the tolerance at every time.",
-        panels=[Plot(x_label="τ", y_label="error / max(1, |log q|)", log_x=True, log_y=True, curves=curves)],
-    )
-    track, figures = Track("lineage_logpmf"), [figure] if plot else []
+        curves.append(plots.curve(f"ψ = {psi:g}", taus, worst))
+    curves.append(plots.curve("tolerance", [min(taus), max(taus)], tolerance, "dashed"))
+    caption = "The largest error over the bulk and both tails. It should stay under the tolerance at every time."
+    panel = plots.panel("τ", "error / max(1, |log q|)", curves, log="xy")
+    figures = [plots.figure("Error of the float64 lineage law", caption, panel)] if plot else []
+    track = Track("lineage_logpmf")
     return judge(*measured, significance=context.false_alarm, track=track, digits=DIGITS, figures=figures)
 
 

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 import numpy as np
 from pydantic import Field
 
+from wfverify import plots
 from wfverify.checks.context import Context, Summary, spread, to_host
 from wfverify.checks.judge import judge
 from wfverify.checks.measurements import Measurement
@@ -77,18 +78,10 @@ def _figures(cells: dict[str, np.ndarray], draws: int) -> list[Figure]:
         logs = {name: np.log10(counts * CELLS**2 / draws) for name, counts in cells.items()}
         scores = {f"{name} − exact": (counts - exact) / np.sqrt(counts + exact) for name, counts in approximations}
     span = tuple(np.log10(np.array([1, max(exact.max(), 1)]) * CELLS**2 / draws))
+    densities = [_panel(name, values, "log₁₀ density", value_range=span) for name, values in logs.items()]
+    biases = [_panel(*score, "standard errors", diverging=True, value_range=(-10, 10)) for score in scores.items()]
+    caption = "Equal laws would give a speckle within ±3. Patches of one colour are the method's bias."
     return [
-        Figure(
-            title="Three samplers on the triangle",
-            caption="The eye cannot tell them apart, so it is no test.",
-            panels=[_panel(name, values, "log₁₀ density", value_range=span) for name, values in logs.items()],
-        ),
-        Figure(
-            title="Where the approximations differ from exact draws",
-            caption="Equal laws would give a speckle within ±3. Patches of one colour are the method's bias.",
-            panels=[
-                _panel(name, values, "standard errors", diverging=True, value_range=(-10, 10))
-                for name, values in scores.items()
-            ],
-        ),
+        plots.figure("Three samplers on the triangle", "The eye cannot tell them apart, so it is no test.", *densities),
+        plots.figure("Where the approximations differ from exact draws", caption, *biases),
     ]

@@ -2,8 +2,10 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
+from wfverify import plots
 from wfverify.bench import estimates
 from wfverify.bench.estimates import Interval
 from wfverify.bench.timings import Timing, Timings
@@ -13,35 +15,29 @@ from wfverify.results import Curve, Figure, Plot
 
 def speed_figures(runs: Runs) -> list[Figure]:
     """Those that the runs have cases for."""
-    sizes = [_size_curve(label, run) for label, run in runs.items()]
+    sizes = [curve for label, run in runs.items() if len((curve := _size_curve(label, run)).x) > 1]
+    panel, errors = partial(plots.panel, log="xy"), sorted(_errors(runs).items())
     figures = [
-        Figure(
-            title="Speed against size",
-            caption="Exact draws over four letters. Small calls pay mostly for the call itself.",
-            panels=[_log_plot("", "points a call", "draws a second", [curve for curve in sizes if len(curve.x) > 1])],
+        plots.figure(
+            "Speed against size",
+            "Exact draws over four letters. Small calls pay mostly for the call itself.",
+            panel("points a call", "draws a second", sizes),
         ),
-        Figure(
-            title="Exact draws against the SDE",
-            caption="Sequences of length 500 over four letters. The SDE's cost is set by its steps.",
-            panels=[_log_plot(label, "τ", "seconds a sequence", _across_times(run)) for label, run in runs.items()],
+        plots.figure(
+            "Exact draws against the SDE",
+            "Sequences of length 500 over four letters. The SDE's cost is set by its steps.",
+            *(panel("τ", "seconds a sequence", _across_times(run), title=label) for label, run in runs.items()),
         ),
-        Figure(
-            title="Error against cost",
-            caption="Lower left is better. Each bar is a confidence interval: "
+        plots.figure(
+            "Error against cost",
+            "Lower left is better. Each bar is a confidence interval: "
             "one that runs off the bottom means that no error was seen.",
-            panels=[
-                _log_plot(f"τ = {tau:g}", "ns a draw", "largest CDF error", curves)
-                for tau, curves in sorted(_errors(runs).items())
-            ],
+            *(panel("ns a draw", "largest CDF error", curves, title=f"τ = {tau:g}") for tau, curves in errors),
         ),
     ]
     for figure in figures:
         figure.panels = [panel for panel in figure.panels if isinstance(panel, Plot) and panel.curves]
     return [figure for figure in figures if figure.panels]
-
-
-def _log_plot(title: str, x_label: str, y_label: str, curves: list[Curve]) -> Plot:
-    return Plot(title=title, x_label=x_label, y_label=y_label, log_x=True, log_y=True, curves=curves)
 
 
 def _curve(label: str, x: list[float], y: list[Interval], **more: Any) -> Curve:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from wfverify import MarkovChain, negative_elbo
+from wfverify import MarkovChain, negative_elbo, plots
 from wfverify.checks.context import Context
 from wfverify.checks.judge import judge
 from wfverify.checks.limits.cases import (
@@ -22,11 +22,9 @@ from wfverify.checks.limits.cases import (
 from wfverify.checks.limits.quadrature import NEGLIGIBLE, Quadrature
 from wfverify.checks.measurements import Estimates, Values
 from wfverify.checks.parameters import Draws, Positive
-from wfverify.checks.planted import (
-    ScaledLoss,
-)
+from wfverify.checks.planted import ScaledLoss
 from wfverify.processes.protocol import Process
-from wfverify.results import Curve, Figure, Outcome, Plot, Table
+from wfverify.results import Outcome
 from wfverify.truth.nodes import nodes_of
 
 TOLERANCE = 1e-6
@@ -58,15 +56,11 @@ def elbo_by_quadrature(
         against += " plus the prior's mismatch"
     prior = built.prior_kl(np.arange(built.letters), end)
     integral = found - reconstruction - prior
-    table = Table(
-        title=f"{built}: one letter, τ from {start:.3g} to {end:.3g}",
-        caption=f"The three terms should add up to {against}, for a letter of probability q.",
-        columns=["letter", "at τ_min", "integral", "at τ_max", "negative ELBO", "truth"],
-        rows=[
-            [letter, *map(float, row)]
-            for letter, row in enumerate(np.c_[reconstruction, integral, prior, found, truth][:4])
-        ],
-    )
+    terms = {"at τ_min": reconstruction, "integral": integral, "at τ_max": prior}
+    columns = {"letter": np.arange(built.letters), **terms, "negative ELBO": found, "truth": truth}
+    title = f"{built}: one letter, τ from {start:.3g} to {end:.3g}"
+    caption = f"The three terms should add up to {against}, for a letter of probability q."
+    table = plots.table(title, caption, {name: values[:4] for name, values in columns.items()})
     outcome = judge(
         Values(found, truth, name="the negative ELBO of letter {}".format, tolerance=TOLERANCE, scale=1, unit=NATS),
         significance=context.false_alarm,
@@ -142,15 +136,11 @@ def _agreement(
         )
         for process, each, size in zip(built, estimates, detectable, strict=True)
     ]
-    curves = [Curve(label="negative log-likelihood", x=[0.5, len(built) + 0.5], y=[truth, truth], style="dashed")]
+    curves = [plots.curve("negative log-likelihood", [0.5, len(built) + 0.5], truth, "dashed")]
     for x, (process, each) in enumerate(zip(built, estimates, strict=True), 1):
         low, high = each.mean - 2 * each.stderr, each.mean + 2 * each.stderr
-        curves.append(Curve(label=f"{x}: {process}", x=[x], y=[each.mean], low=[low], high=[high], style="points"))
-    figure = Figure(
-        title="Negative ELBOs against the likelihood",
-        caption="Each process scores the same sequences with the exact predictor. Bars are two standard errors.",
-        panels=[Plot(x_label="process", y_label=NATS, curves=curves)],
-    )
+        curves.append(plots.curve(f"{x}: {process}", [x], each.mean, "points", low=[low], high=[high]))
+    caption = "Each process scores the same sequences with the exact predictor. Bars are two standard errors."
     stderr = np.max([each.stderr for each in estimates])
     share = np.max(np.divide(detectable, [each.diffusion for each in estimates]))
     return judge(
@@ -160,5 +150,5 @@ def _agreement(
         # A loss that is scaled up has its standard error scaled up too.
         would_catch=ScaledLoss.described(share, 1 - share),
         draws=sum(each.draws for each in estimates),
-        figures=[figure],
+        figures=[plots.figure("Negative ELBOs against the likelihood", caption, plots.panel("process", NATS, curves))],
     )

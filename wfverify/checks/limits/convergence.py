@@ -8,18 +8,16 @@ from typing import Any
 import numpy as np
 from scipy.special import softmax
 
-from wfverify import Discrete, Gaussian, Moran, MutationOnly, WrightFisher, rates, reference
+from wfverify import Discrete, Gaussian, Moran, MutationOnly, WrightFisher, plots, rates, reference
 from wfverify.checks.context import Context, to_host
 from wfverify.checks.judge import judge
 from wfverify.checks.limits.cases import Copies, decay_rate, imperfect
 from wfverify.checks.limits.quadrature import Quadrature
 from wfverify.checks.measurements import Means, Values
 from wfverify.checks.parameters import Draws, Point, Positive, Psi
-from wfverify.checks.planted import (
-    ScaledLoss,
-)
+from wfverify.checks.planted import ScaledLoss
 from wfverify.processes.protocol import Process
-from wfverify.results import Curve, Figure, Outcome, Plot
+from wfverify.results import Outcome
 from wfverify.truth.chain import Forces, count_pmf
 from wfverify.truth.gaussian import GaussianLaw
 from wfverify.truth.mutation import LetterLaw, ParentIndependent
@@ -180,26 +178,15 @@ def _approach(
     falls = np.log(scaled[-2] / scaled[-1]) / np.log(copies[-1] / copies[-2])
     unseen = shares[(np.abs(falls - declared["loss"]) <= RATE_TOLERANCE).any(axis=1)].max(initial=0)
 
-    sizes = np.array(copies, dtype=float)
-    panels = [
-        Plot(
-            title=name,
-            x_label="population ζ",
-            y_label="relative gap in the mean loss" if name == "loss" else "gap in the characteristic function",
-            log_x=True,
-            log_y=True,
-            curves=[
-                Curve(label=f"measured: rate {found[name]:.2f}", x=[*sizes], y=values, style="points"),
-                Curve(
-                    label=f"ζ^−{declared[name]:g}",
-                    x=[*sizes],
-                    y=[*(values[-1] * (sizes[-1] / sizes) ** declared[name])],
-                    style="dashed",
-                ),
-            ],
-        )
-        for name, values in gaps.items()
-    ]
+    panels = []
+    for name, values in gaps.items():
+        theory = values[-1] * (copies[-1] / np.array(copies)) ** declared[name]
+        curves = [
+            plots.curve(f"measured: rate {found[name]:.2f}", copies, values, "points"),
+            plots.curve(f"ζ^−{declared[name]:g}", copies, theory, "dashed"),
+        ]
+        label = "relative gap in the mean loss" if name == "loss" else "gap in the characteristic function"
+        panels.append(plots.panel("population ζ", label, curves, log="xy", title=name))
     caption = "Gaps from the limit, for the worst start letter and a fixed imperfect predictor, by exact sums."
     names = [f"the order of convergence of the {name}" for name in gaps]
     orders = [found[name] for name in gaps], [declared[name] for name in gaps]
@@ -212,7 +199,7 @@ def _approach(
         note="gaps fall at the orders " + ", ".join(f"{order:.2f} ({name})" for name, order in found.items()),
         would_catch=ScaledLoss.described(1.01 * unseen if unseen < shares[-1] else math.inf),
         draws=draws * len(snapshots) * limit.process.letters,
-        figures=[Figure(title=title, caption=caption, panels=[*panels])],
+        figures=[plots.figure(title, caption, *panels)],
     )
 
 

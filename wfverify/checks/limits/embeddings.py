@@ -7,15 +7,13 @@ from pydantic import Field
 from scipy.linalg import eig
 from scipy.spatial.distance import pdist
 
-from wfverify import Gaussian, MutationOnly, rates
+from wfverify import Gaussian, MutationOnly, plots, rates
 from wfverify.checks.context import Context
 from wfverify.checks.judge import judge
 from wfverify.checks.measurements import Values
 from wfverify.checks.parameters import Positive
-from wfverify.checks.planted import (
-    ScaledEmbedding,
-)
-from wfverify.results import Curve, Figure, Outcome, Plot
+from wfverify.checks.planted import ScaledEmbedding
+from wfverify.results import Outcome
 
 _EXACT: dict[str, Any] = {"tolerance": 1e-9, "scale": 1, "unit": "distance"}
 
@@ -44,26 +42,17 @@ def blosum_embedding(context: Context, *, tau: Positive = 0.5) -> Outcome:
     ratios = (excess / predicted)[sizes >= 10**6]
 
     rank = found[:, 0].argsort().argsort() + 1
-    points = Curve(label="amino acids", x=[*found[:, 0]], y=[*rank], style="points", point_labels=[*rates.AMINO_ACIDS])
-    figure = Figure(
-        title="The embedding that BLOSUM62 implies",
-        caption=(
-            f"Only the slowest mode survives, and it is a line. The next mode decays just {decays[2] / decays[1]:.2f} "
-            "times as fast, so at any practical size the counts tell more about the letter than the Gaussian does."
-        ),
-        panels=[
-            Plot(x_label="embedding", y_label="rank", curves=[points]),
-            Plot(
-                x_label="population ζ",
-                y_label="relative excess of the KL to the prior",
-                log_x=True,
-                log_y=True,
-                curves=[
-                    Curve(label="MutationOnly", x=[*sizes], y=[*excess], style="points"),
-                    Curve(label="sum over the faster modes", x=[*sizes], y=[*predicted], style="dashed"),
-                ],
-            ),
-        ],
+    points = plots.curve("amino acids", found[:, 0], rank, "points", point_labels=[*rates.AMINO_ACIDS])
+    excesses = [
+        plots.curve("MutationOnly", sizes, excess, "points"),
+        plots.curve("sum over the faster modes", sizes, predicted, "dashed"),
+    ]
+    figure = plots.figure(
+        "The embedding that BLOSUM62 implies",
+        f"Only the slowest mode survives, and it is a line. The next mode decays just {decays[2] / decays[1]:.2f} "
+        "times as fast, so at any practical size the counts tell more about the letter than the Gaussian does.",
+        plots.panel("embedding", "rank", [points]),
+        plots.panel("population ζ", "relative excess of the KL to the prior", excesses, log="xy"),
     )
     outcome = judge(
         Values(found, slowest, name=[f"the embedding of {acid}" for acid in rates.AMINO_ACIDS], **_EXACT),
@@ -100,26 +89,18 @@ def embedding_round_trip(
     again = limit_of(rates.from_embedding(truth, pi)).embedding
     shown = slice(None, None, max(letters**2 // 400, 1))
     before, after, twice = (pdist(points)[shown] for points in (given, white, again))
-    figure = Figure(
-        title="From an embedding to a rate matrix and back",
-        caption="Slow modes always have mean 0 and covariance I under π, so distances survive only if they started so.",
-        panels=[
-            Plot(
-                title=title,
-                x_label="distance between two letters, before",
-                y_label="after",
-                curves=[Curve(label="pairs of letters", x=[*x], y=[*y], style="points")],
-            )
-            for title, x, y in (("any embedding", before, after), ("a white embedding", after, twice))
-        ],
-    )
+    panels = []
+    for title, x, y in (("any embedding", before, after), ("a white embedding", after, twice)):
+        points = plots.curve("pairs of letters", x, y, "points")
+        panels.append(plots.panel("distance between two letters, before", "after", [points], title=title))
+    caption = "Slow modes always have mean 0 and covariance I under π, so distances survive only if they started so."
     outcome = judge(
         Values(fitted, given, name="the embedding of letter {}, after the best affine map,".format, **_EXACT),
         Values(pdist(again), pdist(truth), name="a distance between two letters of a white embedding", **_EXACT),
         Values(white.shape[1], dimensions, name="the number of dimensions", unit="", precedence=1),
         significance=context.false_alarm,
         deterministic=False,
-        figures=[figure],
+        figures=[plots.figure("From an embedding to a rate matrix and back", caption, *panels)],
     )
     outcome.would_catch = ScaledEmbedding.described(outcome.smallest_fault, pdist(truth).max())
     return outcome

@@ -1,5 +1,6 @@
 """Claim 6: two processes that resemble members of the family, and are not."""
 
+from functools import partial
 from itertools import pairwise
 from typing import Annotated
 
@@ -7,18 +8,15 @@ import numpy as np
 from pydantic import Field
 from scipy.special import ndtr
 
-from wfverify import Discrete, Gaussian, WrightFisher, rates
+from wfverify import Discrete, Gaussian, WrightFisher, plots, rates
 from wfverify.checks.context import Context, to_host
 from wfverify.checks.judge import judge
 from wfverify.checks.limits.cases import decay_rate, t_critical
 from wfverify.checks.measurements import Counts, Estimates, Values
 from wfverify.checks.parameters import Draws, Point, Positive, Psi
-from wfverify.checks.planted import (
-    ScaledTime,
-    WrongTimeChange,
-)
+from wfverify.checks.planted import ScaledTime, WrongTimeChange
 from wfverify.processes.protocol import Process
-from wfverify.results import Curve, Figure, Heatmap, Outcome, Plot
+from wfverify.results import Heatmap, Outcome
 from wfverify.truth.sticks import stick_density
 
 INTERVALS = 256
@@ -57,28 +55,15 @@ def argmax_differs(
     # Any wider, and a count of changes that does not grow at all would pass.
     powered = 0.05 + t_critical(context.false_alarm / 4, draws - 1) * growth_stderr < 0.5
 
-    marginals = [
-        Curve(label=name, x=[*times[shown]], y=[*(each[:, 0] / draws)], style="points")
-        for name, each in zip(paths, counts, strict=True)
-    ]
-    changes = [Curve(label=name, x=[*grids], y=[*each]) for name, each in zip(paths, means, strict=True)]
-    figure = Figure(
-        title="The argmax of a Gaussian against discrete diffusion",
-        caption="After a change of time the marginals should match, and the argmax jump more on a finer grid.",
-        panels=[
-            Plot(
-                x_label="the Gaussian's τ",
-                y_label="probability of the start letter",
-                curves=[Curve(label="exact", x=[*times[shown]], y=[*right[shown]]), *marginals],
-            ),
-            Plot(
-                x_label="intervals in the grid",
-                y_label="changes seen in a path",
-                log_x=True,
-                log_y=True,
-                curves=changes,
-            ),
-        ],
+    marginals, changes = [plots.curve("exact", times[shown], right[shown])], []
+    for name, count, mean in zip(paths, counts, means, strict=True):
+        marginals.append(plots.curve(name, times[shown], count[:, 0] / draws, "points"))
+        changes.append(plots.curve(name, grids, mean))
+    figure = plots.figure(
+        "The argmax of a Gaussian against discrete diffusion",
+        "After a change of time the marginals should match, and the argmax jump more on a finer grid.",
+        plots.panel("the Gaussian's τ", "probability of the start letter", marginals),
+        plots.panel("intervals in the grid", "changes seen in a path", changes, log="xy"),
     )
 
     def event(path: int, time: int, letter: int) -> str:
@@ -161,43 +146,25 @@ def stick_breaking_differs(
     points = np.c_[first[inside], second[inside], 1 - first[inside] - second[inside]]
     maps = np.full((2, *inside.shape), np.nan)
     maps[:, inside] = density(three, points, x0), sticks(points)
+    triangle = partial(Heatmap, x=[*centres], y=[*centres], value_label="density", triangle=True)
     triangles = [
-        Heatmap(
-            title=title,
-            x=[*centres],
-            y=[*centres],
-            values=values.tolist(),
-            value_label="density",
-            value_range=(0, np.nanmax(maps)),
-            triangle=True,
-        )
-        for title, values in zip(("Wright–Fisher, C = 3", "stick-breaking, C = 3"), maps, strict=True)
+        triangle(title=f"{name}, C = 3", values=values.tolist(), value_range=(0, np.nanmax(maps)))
+        for name, values in zip(("Wright–Fisher", "stick-breaking"), maps, strict=True)
     ]
-    line = Plot(
-        title="C = 2",
-        x_label="first letter's frequency",
-        y_label="density",
-        curves=[
-            Curve(label="Wright–Fisher", x=[*v], y=[*on_line]),
-            Curve(label="stick-breaking", x=[*v], y=[*first_stick(v)], style="dashed"),
-        ],
-    )
+    curves = [plots.curve("Wright–Fisher", v, on_line), plots.curve("stick-breaking", v, first_stick(v), "dashed")]
+    line = plots.panel("first letter's frequency", "density", curves, title="C = 2")
     found = (
         f"at C = 3 the total variation is {distances[speeds == 1][0]:.3f}, or {distances.min():.3f} with the second "
         f"stick at its best speed, {speeds[distances.argmin()]:.2g}"
     )
-    figure = Figure(
-        title="Stick-breaking against Wright–Fisher",
-        caption=f"Transition densities from {x0} at τ = {tau:g}, with the same stationary law: {found}.",
-        panels=[line, *triangles],
-    )
+    caption = f"Transition densities from {x0} at τ = {tau:g}, with the same stationary law: {found}."
     outcome = judge(
         Values(line_distance, 0, name="the total variation at C = 2", tolerance=SAME, unit="total variation"),
         Values(distances, DIFFERENT, np.inf, name="the total variation at C = 3", unit=""),
         Values(np.sum(areas * ours), 1, name="the integral of the density", tolerance=1e-3, unit=""),
         significance=context.false_alarm,
         note=found,
-        figures=[figure],
+        figures=[plots.figure("Stick-breaking against Wright–Fisher", caption, line, *triangles)],
     )
     outcome.would_catch = ScaledTime.described(outcome.smallest_fault, per_time)
     return outcome

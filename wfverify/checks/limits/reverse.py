@@ -9,17 +9,15 @@ from pydantic import Field
 from scipy.linalg import expm
 
 import wfverify
+from wfverify import plots
 from wfverify.checks.context import Context, to_host
 from wfverify.checks.judge import judge
 from wfverify.checks.limits.cases import Ergodic, StepCounts, sticky_chain, t_critical, uneven_letters
 from wfverify.checks.measurements import Estimates
 from wfverify.checks.parameters import Draws, Positive
-from wfverify.checks.planted import (
-    RandomLetters,
-    StuckPositions,
-)
+from wfverify.checks.planted import RandomLetters, StuckPositions
 from wfverify.reference.parameters import Parameters
-from wfverify.results import Curve, Figure, Outcome, Plot
+from wfverify.results import Outcome
 from wfverify.truth.nodes import nodes_of
 
 LENGTH = 16
@@ -70,24 +68,14 @@ def reverse_steps(
     stderrs = np.sqrt(np.maximum(shares.var(axis=1, ddof=1), truth / LENGTH) / sequences)
     powered = allowed < abs(found[0]) and seen.any()
 
-    sizes = np.array(steps, dtype=float)
+    size, bar = np.abs(found), 2 * np.array(errors)
+    low, theory = np.maximum(size - bar, size / 10), size[0] * (steps[0] / np.array(steps)) ** built.reverse_order
     curves = [
-        Curve(
-            label="measured, ± 2 standard errors",
-            x=[*sizes],
-            y=[*np.abs(found)],
-            low=[*np.maximum(np.abs(found) - 2 * np.array(errors), np.abs(found) / 10)],
-            high=[*(np.abs(found) + 2 * np.array(errors))],
-            style="points",
-        ),
-        Curve(
-            label=f"order {built.reverse_order}",
-            x=[*sizes],
-            y=[*(abs(found[0]) * (sizes[0] / sizes) ** built.reverse_order)],
-            style="dashed",
-        ),
+        plots.curve("measured, ± 2 standard errors", steps, size, "points", low=low, high=size + bar),
+        plots.curve(f"order {built.reverse_order}", steps, theory, "dashed"),
     ]
-    plot = Plot(x_label="steps", y_label="shortfall of equal neighbours", log_x=True, log_y=True, curves=curves)
+    panel = plots.panel("steps", "shortfall of equal neighbours", curves, log="xy")
+    caption = "Sequences generated with the exact predictor should approach the source with more steps."
     shortfall = Estimates(
         found[-1],
         errors[-1],
@@ -109,13 +97,7 @@ def reverse_steps(
         ),
         would_catch=RandomLetters.described(random[seen.argmax(), 0] if powered else math.inf),
         draws=sequences * LENGTH * len(steps),
-        figures=[
-            Figure(
-                title=f"Reverse steps of {built}",
-                caption="Sequences generated with the exact predictor should approach the source with more steps.",
-                panels=[plot],
-            )
-        ],
+        figures=[plots.figure(f"Reverse steps of {built}", caption, panel)],
     )
 
 

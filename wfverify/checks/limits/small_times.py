@@ -5,18 +5,15 @@ from functools import partial
 
 import numpy as np
 
-from wfverify import Discrete, Gaussian, rates
+from wfverify import Discrete, Gaussian, plots, rates
 from wfverify.checks.context import Context
 from wfverify.checks.judge import judge
 from wfverify.checks.limits.cases import NATS, decay_rate, imperfect, sticky_chain
 from wfverify.checks.limits.quadrature import Quadrature
 from wfverify.checks.measurements import Values
 from wfverify.checks.parameters import Fraction
-from wfverify.checks.planted import (
-    ScaledLoss,
-    SmoothedPosterior,
-)
-from wfverify.results import Curve, Figure, Outcome, Plot
+from wfverify.checks.planted import ScaledLoss, SmoothedPosterior
+from wfverify.results import Outcome
 
 TAU_MINS = [float(tau) for tau in np.geomspace(1, 1e-8, 17)]
 SMOOTHING = 0.003
@@ -38,26 +35,14 @@ def evidence_is_needed(context: Context) -> Outcome:
         drifts.append(added[-1] - added[-2])
         growth.append(np.diff(alone))
         curves = [
-            Curve(label="evidence added to a poor predictor", x=TAU_MINS, y=[*added]),
-            Curve(label=f"no evidence, posterior right but for {SMOOTHING:.1%}", x=TAU_MINS, y=[*alone]),
+            plots.curve("evidence added to a poor predictor", TAU_MINS, added),
+            plots.curve(f"no evidence, posterior right but for {SMOOTHING:.1%}", TAU_MINS, alone),
         ]
-        panels.append(
-            Plot(
-                title=str(process),
-                x_label="τ_min",
-                y_label="negative ELBO",
-                log_x=True,
-                log_y=process is gaussian,
-                curves=curves,
-            )
-        )
+        log = "xy" if process is gaussian else "x"
+        panels.append(plots.panel("τ_min", "negative ELBO", curves, log=log, title=str(process)))
     # The growth over each factor in τ_min: it rises as 1/τ_min for the Gaussian, and is constant for Discrete.
     powers = [decay_rate(TAU_MINS, each) for each in growth]
-    figure = Figure(
-        title="The negative ELBO as τ_min falls",
-        caption="Bounded logits always leave a wrong letter some weight, which the loss magnifies at small τ.",
-        panels=[*panels],
-    )
+    caption = "Bounded logits always leave a wrong letter some weight, which the loss magnifies at small τ."
 
     def of_each(quantity: str) -> list[str]:
         return [f"{quantity}, for {process}," for process in (gaussian, discrete)]
@@ -71,7 +56,7 @@ def evidence_is_needed(context: Context) -> Outcome:
             f"with no evidence, the bound grows as τ_min^−{powers[0]:.2f} (Gaussian) "
             f"and by {2 * growth[1][-1]:.4f} nats a decade (Discrete)"
         ),
-        figures=[figure],
+        figures=[plots.figure("The negative ELBO as τ_min falls", caption, *panels)],
     )
     # Discrete's growth is in proportion to the smoothing, to within a tenth at this size.
     outcome.would_catch = SmoothedPosterior.described(1.1 * (CONVERGED + abs(drifts[1])), growth[1][-1] / SMOOTHING)
@@ -100,14 +85,10 @@ def stopping_early(context: Context, *, stay: Fraction = 0.9) -> Outcome:
     cost = bounds - entropy
     shown = cost > 1e-12
     curves = [
-        Curve(label="above the likelihood, with the term", x=[*np.array(tau_mins)[shown]], y=[*cost[shown]]),
-        Curve(label="below the likelihood, without it", x=tau_mins, y=[*np.abs(reconstruction - cost)]),
+        plots.curve("above the likelihood, with the term", np.array(tau_mins)[shown], cost[shown]),
+        plots.curve("below the likelihood, without it", tau_mins, np.abs(reconstruction - cost)),
     ]
-    figure = Figure(
-        title="The cost of stopping early",
-        caption="Pairs of correlated letters under uniform rates, with the exact predictor.",
-        panels=[Plot(x_label="τ_min", y_label=NATS, log_x=True, log_y=True, curves=curves)],
-    )
+    caption = "Pairs of correlated letters under uniform rates, with the exact predictor."
     names = [f"the cost of stopping at τ_min = {tau:.2g}" for tau in tau_mins]
     outcome = judge(
         Values(cost, truth, name=names, tolerance=AS_THEORY, scale=1, unit=NATS),
@@ -116,7 +97,7 @@ def stopping_early(context: Context, *, stay: Fraction = 0.9) -> Outcome:
             f"τ_min = 0.1 costs {cost[2]:.1e} nats a letter and 1e-4 costs {cost[8]:.1e}; "
             f"with no term at τ_min = 0.1 the figure is {reconstruction[2] - cost[2]:.2f} too low"
         ),
-        figures=[figure],
+        figures=[plots.figure("The cost of stopping early", caption, plots.panel("τ_min", NATS, curves, log="xy"))],
     )
     outcome.would_catch = ScaledLoss.described(outcome.smallest_fault, (bounds - reconstruction).max())
     return outcome

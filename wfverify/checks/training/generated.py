@@ -9,12 +9,13 @@ import numpy as np
 import torch
 from pydantic import Field
 
+from wfverify import plots
 from wfverify.checks.context import Context
 from wfverify.checks.judge import judge
 from wfverify.checks.measurements import Estimates
 from wfverify.checks.parameters import Positive, Steps
 from wfverify.checks.training.models import DEFAULT_STEPS, TrainingSteps, trained
-from wfverify.results import Curve, Figure, Outcome, Plot
+from wfverify.results import Outcome
 from wfverify.train.model import Limit, Settings
 from wfverify.train.sampling import sample
 from wfverify.train.sequences import ALPHABETS, SOURCE
@@ -101,15 +102,10 @@ def judge_words(
     # A rare word may happen to be missing, so its error is no less than that of independent words.
     stderr = np.sqrt(np.maximum(shares.var(axis=0, ddof=1) / len(rows), expected * (1 - expected) / words.size))
     names = ["".join(word) for size in range(1, WORD + 1) for word in product(ALPHABETS["dna"], repeat=size)]
-    points = Curve(label="words", x=expected.tolist(), y=found.tolist(), style="points")
-    points.low, points.high = (found - 2 * stderr).tolist(), (found + 2 * stderr).tolist()
-    ends = [float(expected.min()), float(expected.max())]
-    curves = [Curve(label="equal", x=ends, y=ends, style="dashed"), points]
-    figure = Figure(
-        title=f"Words of {what}",
-        caption="Each point is a word of one to three letters. Bars are two standard errors.",
-        panels=[Plot(x_label="true frequency", y_label="generated", log_x=True, log_y=True, curves=curves)],
-    )
+    points = plots.curve("words", expected, found, "points", low=found - 2 * stderr, high=found + 2 * stderr)
+    ends = [expected.min(), expected.max()]
+    panel = plots.panel("true frequency", "generated", [plots.curve("equal", ends, ends, "dashed"), points], log="xy")
+    caption = "Each point is a word of one to three letters. Bars are two standard errors."
     names = [f"the frequency of {word}" for word in names]
     test = Estimates(found, stderr, len(rows) - 1, expected, name=names, tolerance=tolerance)
     apart = abs(_with_prefixes(rival.reshape(1, -1), letters)[0] - expected)
@@ -119,7 +115,7 @@ def judge_words(
         significance=context.false_alarm,
         note=f"{what} has triples within {abs(found - expected)[-truth.size :].max():.4f} of their frequencies",
         draws=rows.size,
-        figures=[figure],
+        figures=[plots.figure(f"Words of {what}", caption, panel)],
     )
 
 

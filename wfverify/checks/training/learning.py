@@ -7,15 +7,15 @@ import numpy as np
 import torch
 from pydantic import Field
 
-from wfverify import compare_predictors
+from wfverify import compare_predictors, plots
 from wfverify.checks.context import Context, Device, spread
 from wfverify.checks.judge import judge
 from wfverify.checks.limits.cases import NATS, t_critical
 from wfverify.checks.measurements import Estimates, Values
 from wfverify.checks.parameters import Draws, Positive
 from wfverify.checks.training.models import DEFAULT_STEPS, TrainingSteps, gaps, trained
-from wfverify.results import Curve, Figure, Outcome, Plot, Table
-from wfverify.train.model import LIMITS, Limit, Model, Settings, process_of
+from wfverify.results import Figure, Outcome
+from wfverify.train.model import LIMITS, Model, Settings, process_of
 from wfverify.train.sequences import SOURCE
 
 REPEATS = 32
@@ -40,14 +40,12 @@ def learns_likelihood(
     # Repeats on fresh sequences make the errors cover the luck of the sequences, as well as that of the noise.
     repeats = np.array([_excesses(context, run.model, draws // REPEATS) for _ in range(REPEATS)])
     (gap, plain), (gap_error, plain_error) = repeats.mean(axis=0), repeats.std(axis=0, ddof=1) / REPEATS**0.5
-    table = Table(
-        title="Negative ELBO above the exact likelihood, in nats a letter",
-        caption="The gap is measured against the exact predictor on the same noisy states. The plain difference from "
+    plain_columns = {"plain difference": plain, "its standard error": plain_error}
+    table = plots.table(
+        "Negative ELBO above the exact likelihood, in nats a letter",
+        "The gap is measured against the exact predictor on the same noisy states. The plain difference from "
         "the likelihood estimates the same number, with more noise.",
-        columns=["limit", "gap", "standard error of the gap", "plain difference", "its standard error"],
-        rows=[
-            [limit, *map(float, row)] for limit, *row in zip(LIMITS, gap, gap_error, plain, plain_error, strict=True)
-        ],
+        {"limit": LIMITS, "gap": gap, "standard error of the gap": gap_error, **plain_columns},
     )
     listed = ", ".join(f"{limit} {g:.4f} ± {e:.4f}" for limit, g, e in zip(LIMITS, gap, gap_error, strict=True))
     # Inconclusive unless each gap is two standard errors under the tolerance.
@@ -80,14 +78,11 @@ def _excesses(context: Context, model: Model, draws: int) -> list:
 
 
 def _learning_curves(context: Context, snapshots: list[Model], draws: int, tolerance: float) -> Figure:
-    steps, values = [float(model.step) for model in snapshots], [gaps(each, draws, context.rng) for each in snapshots]
-    curves = [Curve(label=limit, x=steps, y=y) for limit, y in zip(LIMITS, np.transpose(values).tolist(), strict=True)]
-    curves.append(Curve(label="tolerance", x=[steps[0], steps[-1]], y=[tolerance] * 2, style="dashed"))
-    return Figure(
-        title="Learning curves",
-        caption="The three gaps differ while the network is imperfect, and should close as it learns.",
-        panels=[Plot(x_label="training steps", y_label="gap, nats a letter", log_x=True, log_y=True, curves=curves)],
-    )
+    steps, values = [model.step for model in snapshots], [gaps(each, draws, context.rng) for each in snapshots]
+    curves = [plots.curve(limit, steps, y) for limit, y in zip(LIMITS, np.transpose(values), strict=True)]
+    curves.append(plots.curve("tolerance", [steps[0], steps[-1]], tolerance, "dashed"))
+    caption = "The three gaps differ while the network is imperfect, and should close as it learns."
+    return plots.figure("Learning curves", caption, plots.panel("training steps", f"gap, {NATS}", curves, log="xy"))
 
 
 @spread
@@ -100,25 +95,22 @@ def limits_transfer(
     tolerance: Positive = 0.02,
 ) -> Outcome:
     """A network trained in any one limit, or on their mix, is close to the exact likelihood in all three."""
-    mixes = [*((limit,) for limit in LIMITS), LIMITS]
+    mixes, trained_in = [*((limit,) for limit in LIMITS), LIMITS], [*LIMITS, "the mix"]
     first = int(context.rng.integers(2**31))
     runs = [Settings(processes=mix, steps=steps, seed=first + seed) for mix in mixes for seed in range(seeds)]
     found = np.reshape(context.map(partial(_train_and_score, draws, context.device), runs), (len(mixes), seeds, -1))
     means = found.mean(axis=1)
     margins = t_critical(0.05, seeds - 1) * found.std(axis=1, ddof=1) / seeds**0.5
-    table = Table(
-        title="Trained in one limit or on the mix, evaluated in each",
-        caption=f"The gap above the exact likelihood in nats a letter, after {steps:,} steps: the mean of {seeds} "
+    cells = np.char.mod("%.4f ± ", means) + np.char.mod("%.4f", margins)
+    table = plots.table(
+        "Trained in one limit or on the mix, evaluated in each",
+        f"The gap above the exact likelihood in nats a letter, after {steps:,} steps: the mean of {seeds} "
         "seeds, with its 95% interval by Student's t. A model that ignores context has 0.22.",
-        columns=["trained in", *LIMITS],
-        rows=[
-            [_name(mix), *(f"{mean:.4f} ± {half:.4f}" for mean, half in zip(row, halves, strict=True))]
-            for mix, row, halves in zip(mixes, means, margins, strict=True)
-        ],
+        {"trained in": trained_in, **dict(zip(LIMITS, cells.T, strict=True))},
     )
 
     def name(mix: int, limit: int) -> str:
-        return f"the gap in the {LIMITS[limit]} limit, after training in {_name(mixes[mix])},"
+        return f"the gap in the {LIMITS[limit]} limit, after training in {trained_in[mix]},"
 
     return judge(
         Gaps(means, -np.inf, 0, name=name, tolerance=tolerance, unit=NATS, detectable=tolerance + margins),
@@ -132,7 +124,3 @@ def limits_transfer(
 
 def _train_and_score(draws: int, device: Device, settings: Settings) -> np.ndarray:
     return gaps(trained.__wrapped__(settings, device).model, draws, np.random.default_rng([settings.seed, 0, 1]))
-
-
-def _name(mix: tuple[Limit, ...]) -> str:
-    return mix[0] if len(mix) == 1 else "the mix"
