@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from wfverify.checks.measurements import Measurement, Tests
 from wfverify.report import sentences
@@ -26,11 +27,15 @@ class _Tested(NamedTuple):
     measurement: Measurement
     tests: Tests
 
-    def times(self) -> tuple[np.ndarray, np.ndarray]:
-        """The first and the last time that each entry pools."""
-        tau, until, shape = self.measurement.tau, self.measurement.until, self.tests.error.shape
-        first, last = (0.0, math.inf) if tau is None else (tau, tau if until is None else until)
-        return np.broadcast_to(first, shape), np.broadcast_to(last, shape)
+    @property
+    def ends(self) -> tuple[ArrayLike, ArrayLike]:
+        """The first and the last time that entries pool."""
+        tau, until = self.measurement.tau, self.measurement.until
+        return (0.0, math.inf) if tau is None else (tau, tau if until is None else until)
+
+    def times(self) -> list[np.ndarray]:
+        """The same, for each entry."""
+        return [np.broadcast_to(ends, self.tests.error.shape) for ends in self.ends]
 
     @property
     def powered(self) -> np.ndarray:
@@ -124,13 +129,13 @@ def _probes(tested: list[_Tested], track: Track, inconclusive: bool, fails_every
     """A time passes only if some entry of the leading unit has power at that time alone."""
     lead = tested[0].measurement
     timed = [each for each in tested if each.measurement.tau is not None]
-    times = np.unique(np.concatenate([track.times, *(np.unique(each.times()) for each in timed)]))
+    times = np.unique(np.concatenate([track.times, *(np.ravel(ends) for each in timed for ends in each.ends)]))
     errors, powered = np.full(len(times), np.nan), np.zeros(len(times), bool)
     for each in (each for each in timed if each.measurement.unit == lead.unit):
-        first, last = each.times()
-        powered[np.searchsorted(times, first[(first == last) & each.powered])] = not inconclusive
-        counted = (first == last) & each.counted
-        np.fmax.at(errors, np.searchsorted(times, first[counted]), each.tests.error[counted])
+        first, last = each.ends
+        places, alone = np.broadcast_to(np.searchsorted(times, first), each.powered.shape), np.equal(first, last)
+        powered[places[alone & each.powered]] = not inconclusive
+        np.fmax.at(errors, places[counted := alone & each.counted], each.tests.error[counted])
 
     probes, labels = [], {name: value for name, value in track._asdict().items() if name != "times"}
     for tau, failed, passed, error in zip(times, _failing_times(tested, times), powered, errors, strict=True):

@@ -205,6 +205,7 @@ def _settings(
         dtypes, layouts = dtypes[:1], layouts[:1]
     elif not values:
         layouts = layouts[: 1 if draws and simplex else 2]
+    made: dict[Any, Any] = {}
     for dtype, layout in [(dtype, layouts[0]) for dtype in dtypes] + [(dtypes[0], layout) for layout in layouts[1:]]:
         yield Setting(
             context=context,
@@ -219,6 +220,7 @@ def _settings(
             draws=request.draws and int(request.draws),
             tolerance=request.tolerance,
             interior=request.starts == "all" and not alone,
+            made=made,
         )
 
 

@@ -30,7 +30,7 @@ _POWER = 1.4
 
 
 def judge_reverse(setting: Setting) -> Outcome:
-    if not (cases := _step_cases(setting)):
+    if not (cases := setting.once(_step_cases)):
         return Outcome(passed=False, inconclusive=True, summary="no step is short enough to judge at these times")
     tally, draws = _Tally(setting, cases), setting.draws or min(DRAWS, max(MOST_NUMBERS // setting.width, FEWEST_DRAWS))
     sweep = Sweep(len(cases), _in_turn, draws, setting.width, short_rows=setting.thorough)

@@ -1,9 +1,9 @@
 """One way of calling one method of a subject, and the truth that it is held to."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any, Literal
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, TypeVar
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from wfverify.subjects.arrays import at_least_single
 from wfverify.subjects.functions import FunctionFault
 from wfverify.subjects.processes import Caller
 
+T = TypeVar("T")
 Layout = Literal["a τ for each row", "one τ", "a large batch"]
 _MOST_INTERIOR_LETTERS = 32
 MOST_NUMBERS = 105 * 10**6
@@ -45,6 +46,8 @@ class Setting:
     """Whether a failure's cause is worth the search."""
     thorough: bool = False
     """Whether to make the tests that a method needs in one setting only: those of short rows and of single letters."""
+    made: dict[Any, Any] = field(default_factory=dict)
+    """Shared by all the settings of one method. See `once`."""
 
     @property
     def dtype(self) -> str:
@@ -75,6 +78,13 @@ class Setting:
     @property
     def track(self) -> Track:
         return Track(self.method, self.variant, self.process, self.exact_times.tolist(), self.dtype)
+
+    def once(self, make: Callable[["Setting"], T]) -> T:
+        """`make(self)`, for inputs and truths that are slow to make and the same in every layout."""
+        key = make, self.dtype, tuple(self.times), self.interior
+        if key not in self.made:
+            self.made[key] = make(self)
+        return self.made[key]
 
     def judge(self, *measurements: Measurement, **details: Any) -> Outcome:
         return judge(*measurements, significance=self.context.false_alarm, track=self.track, **details)

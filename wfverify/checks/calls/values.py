@@ -19,20 +19,20 @@ _STEP = 2.0**-7
 
 @np.errstate(all="ignore")
 def judge_values(setting: Setting) -> Outcome:
-    rows = rows_of(setting)
-    truths = [row.truth() for row in rows]
+    rows, truths = setting.once(_rows_and_truths)
     order = _training_order(len(rows))
     arguments = {name: np.stack([rows[i].arguments()[name] for i in order]) for name in rows[0].arguments()}
     returned = _call(setting, arguments, np.stack(truths))[np.argsort(order)]
     dtype = "float32" if setting.dtype == "float64" and returned.itemsize < 8 else setting.dtype
     tolerance = setting.tolerance or TOLERANCES[dtype]
 
+    scales = [row.scale(truth) for row, truth in zip(rows, truths, strict=True)]
     compared = [
-        Returned(row, values, truth, tolerance + row.rounding(truth, dtype) / row.scale(truth))
-        for row, values, truth in zip(rows, returned.astype(float), truths, strict=True)
+        Returned(row, values, truth, tolerance + row.rounding(truth, dtype) / scale)
+        for row, values, truth, scale in zip(rows, returned.astype(float), truths, scales, strict=True)
     ]
     method = f"{len(truths[0])} states at each time, against sums of positive terms in float64"
-    measured = _measured(compared, [one.row.scale(one.truth) for one in compared], "the value", method=method)
+    measured = _measured(compared, scales, "the value", method=method)
     gaps, tried = [], len(np.unique([row.tokens for row in rows]))
     if setting.method in ("loss_rate", "logpdf", "score") and tried < setting.law.letters:
         gaps.append(f"all but {tried} letters as the start")
@@ -42,6 +42,11 @@ def judge_values(setting: Setting) -> Outcome:
     elif setting.method == "loss_rate" and setting.layout == "a τ for each row":
         return _with_gradient(setting, outcome, compared, arguments, order)
     return outcome
+
+
+def _rows_and_truths(setting: Setting) -> tuple[list[Row], list[np.ndarray]]:
+    rows = rows_of(setting)
+    return rows, [row.truth() for row in rows]
 
 
 def _measured(compared: list[Returned], scales: list[np.ndarray], what: str, **labels: Any) -> Values:
