@@ -115,9 +115,9 @@ class Outcome(Record):
     tolerance: float | None = None
     """The true error that is allowed: 0 for draws that must be exact."""
     noise: float | None = None
-    """How far chance may have moved `error`, at the check's false-alarm probability."""
+    """How far chance may have moved `error`, at the check's significance level."""
     smallest_fault: float | None = None
-    """The smallest error that the check is sure to catch; infinite if there is none."""
+    """The smallest error that the check detects with a power of 99%; infinite if there is none."""
     unit: str = ""
     deterministic: bool = False
     """The error does not depend on the seed, so a change in it is a change in the code."""

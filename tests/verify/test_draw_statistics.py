@@ -12,6 +12,7 @@ from wfverify.checks import bounds
 from wfverify.checks.approximations import griffiths_gaps
 from wfverify.checks.context import Context
 from wfverify.checks.judge import judge
+from wfverify.checks.measurements import Counts
 from wfverify.checks.sources import Sampler, Stationary
 from wfverify.checks.statistics.independence import of_source
 from wfverify.checks.statistics.marginals import Marginal, cdf_counts
@@ -54,10 +55,11 @@ def test_binomial_p_values_are_twice_the_smaller_tail(n, low, high):
     np.testing.assert_allclose(found, np.minimum(2 * tails, 1), rtol=1e-10, atol=1e-250)
 
 
-def test_what_would_be_caught_is_caught():
-    n, alarm, counts = 2000, 1e-9, np.arange(2001)
-    rejected = bounds.binomial_p_value(counts, n, 0.5, 0.5) < alarm
-    assert stats.binom.pmf(counts, n, 0.5 + bounds.detectable(n, alarm))[rejected].sum() >= 0.99
+def test_what_would_be_detected_is_detected():
+    n, level, counts = 2000, 1e-9, np.arange(2001)
+    rejected = bounds.binomial_p_value(counts, n, 0.5, 0.5) < level
+    fault = judge(Counts(1000, n, 0.5, name="it"), significance=level).smallest_fault
+    assert stats.binom.pmf(counts, n, 0.5 + fault)[rejected].sum() >= 0.99
 
 
 def test_the_errors_that_a_pass_names_are_caught():

@@ -72,8 +72,3 @@ def chernoff_interval(share: ArrayLike, n: int, level: float) -> tuple[np.ndarra
             inside, outside = np.where(within, middle, inside), np.where(within, outside, middle)
         ends.append(outside)
     return ends[0], ends[1]
-
-
-def detectable(n: int, level: float) -> float:
-    """An error in a probability that `binomial_p_value` at this level detects with a power of 99% or more."""
-    return float(hoeffding(n, 1, level) + hoeffding(n, 1, MISS))

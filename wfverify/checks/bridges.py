@@ -11,7 +11,6 @@ from wfverify import Moran, generate
 from wfverify.backends.place import locate
 from wfverify.checks.case import wright_fisher
 from wfverify.checks.context import Chunk, Context, Summary, spread, to_host
-from wfverify.checks.draws import _plain
 from wfverify.checks.judge import judge
 from wfverify.checks.measurements import Counts
 from wfverify.checks.parameters import (
@@ -66,7 +65,7 @@ def bridge_law(
     outcome.probes = [Probe(call="bridge", variant=dtype, tau=before + after, status=outcome.status, error=error)]
     if len(pi) > 2:
         outcome.not_covered.append("how the other letters share the rest")
-    return _plain(outcome)
+    return outcome
 
 
 def _commonest(x0: list[float], pi: list[float]) -> np.ndarray:

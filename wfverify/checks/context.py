@@ -115,7 +115,7 @@ class Context:
     name: str = ""
     seed: int = 0
     false_alarm: float = FALSE_ALARM
-    """Right code may fail this check with at most this probability."""
+    """The significance level: right code may fail this check with at most this probability."""
     device: Device = "cpu"
     work: Inline = field(default_factory=Inline)
     under_test: Callable[[Any], Any] = _unchanged

@@ -2,13 +2,13 @@
 
 import math
 from functools import partial
-from typing import Annotated
+from typing import Annotated, Any
 
 import numpy as np
 from pydantic import Field
 
 from wfverify.checks.context import Chunk, Context, Summary, spread, to_host
-from wfverify.checks.diagnosis.signs import why_off_simplex
+from wfverify.checks.diagnosis.symptoms import why_off_simplex
 from wfverify.checks.judge import judge
 from wfverify.checks.measurements import Counts, Violations
 from wfverify.checks.parameters import Draws, FloatName, Fraction, InnerPoint, Point, PositivePsi, Psi, Steps, Time
@@ -25,18 +25,13 @@ from wfverify.truth.samples import WholeLaw
 
 
 def _verdict(
-    context: Context, source: Source, law: WholeLaw, draws: int, precision: Precision, tolerance: float = 0.0
+    context: Context, source: Source, law: WholeLaw, draws: int, precision: Precision, **options: Any
 ) -> Outcome:
-    outcome = judge_law(context, law, source, draws, precision, tolerance).explained(context)
+    outcome = judge_law(context, law, source, draws, precision, **options).explained(context)
     if outcome.unit == OFF_SIMPLEX:
         points = to_host(source(Chunk(0, min(draws, max(2**17 // law.letters, 16)), 0, context.device)))
         outcome.cause = why_off_simplex(points.astype(np.float64), precision)
     return outcome
-
-
-def _plain(outcome: Outcome) -> Outcome:
-    """Only a failure is worth a figure."""
-    return outcome.model_copy(update={"figures": []}) if outcome.passed else outcome
 
 
 @spread
@@ -58,12 +53,12 @@ def draw_law(
 ) -> Outcome:
     """Draws have the true marginal laws, tails included, and the true mixed moments."""
     sampler = Sampler(psi, pi, x0, tau, method, steps, dtype, log, mixed)
-    outcome = _verdict(context, sampler, sampler.truth(), draws, sampler.precision, tolerance)
+    outcome = _verdict(context, sampler, sampler.truth(), draws, sampler.precision, tolerance=tolerance, plot=plot)
     if tau < math.inf and not tolerance:
         variant = {"exact": "exact", "griffiths": "Griffiths", "sde": f"SDE, {steps} steps"}[method]
         error = outcome.error if outcome.unit == CDF_GAP else None
         outcome.probes = [Probe(call="sample", variant=variant, tau=tau, status=outcome.status, error=error)]
-    return outcome if plot else _plain(outcome)
+    return outcome
 
 
 @spread
@@ -72,7 +67,7 @@ def griffiths_law(
 ) -> Outcome:
     """Griffiths draws follow their own theory: the mixture over a rounded normal number of lineages."""
     sampler = Sampler(psi, pi, x0, tau, "griffiths", dtype=dtype)
-    return _plain(_verdict(context, sampler, Diffusion(psi, pi, x0, tau, "griffiths"), draws, sampler.precision))
+    return _verdict(context, sampler, Diffusion(psi, pi, x0, tau, "griffiths"), draws, sampler.precision)
 
 
 @spread
@@ -84,14 +79,14 @@ def two_steps(
     That is the Chapman–Kolmogorov equation.
     """
     source = Continued(Sampler(psi, pi, x0, first), psi, pi, second)
-    return _plain(_verdict(context, source, Diffusion(psi, pi, x0, first + second), draws, Precision.of(float)))
+    return _verdict(context, source, Diffusion(psi, pi, x0, first + second), draws, Precision.of(float))
 
 
 @spread
 def stationarity(context: Context, *, psi: PositivePsi, pi: Point, tau: Time, draws: Draws = 10**6) -> Outcome:
     """Points that start from Dirichlet(α) keep that law."""
     source = Continued(Stationary([psi * share for share in pi]), psi, pi, tau)
-    return _plain(_verdict(context, source, Diffusion(psi, pi, pi, math.inf), draws, Precision.of(float)))
+    return _verdict(context, source, Diffusion(psi, pi, pi, math.inf), draws, Precision.of(float))
 
 
 @spread

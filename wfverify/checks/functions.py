@@ -21,7 +21,7 @@ from wfverify.checks.verdict import CLAIM, SAMPLE_NUMBERS, Verdict, judge_draws
 from wfverify.processes.shared import inputs
 from wfverify.report import sentences
 from wfverify.results import CDF_GAP, Finding, Outcome, Probe
-from wfverify.subjects.functions import FunctionFault, call
+from wfverify.subjects.functions import FunctionError, call
 from wfverify.subjects.rounding import find_rounding
 from wfverify.truth.laws import Diffusion
 from wfverify.truth.populations import Population
@@ -88,8 +88,8 @@ class Judged:
         started = time.perf_counter()
         try:
             verdict = judge()
-        except FunctionFault as fault:
-            verdict = Verdict(failure(str(fault)))
+        except FunctionError as error:
+            verdict = Verdict(failure(str(error)))
         whole, outcome = unsampled(law), verdict.outcome
         probe = Probe(call="sample", variant=f"from {start_name(law)}", tau=whole.tau, status=outcome.status)
         probe.error, probe.generations = verdict.distance, whole.generations if isinstance(whole, Population) else None
@@ -120,7 +120,7 @@ def explain(cases: list[Judged], others: list[Suspect], seed: int) -> str:
     suspects = others + [verdict.suspect for verdict in wrong if verdict.suspect]
     try:
         cause = likely_cause(Context("diagnosis", seed), suspects) if suspects else ""
-    except FunctionFault:
+    except FunctionError:
         return ""
     for verdict in wrong:
         verdict.outcome.cause = cause
@@ -202,8 +202,8 @@ def _scan(
         scan = Scan(context, law.psi, law.pi, times, points, find_rounding(sample).of_every_letter, tolerance)
         track = Track("sample", "from every letter" if points is None else "from many points")
         outcome = scan.outcome(Sweep(len(times), in_turn, total, letters, single_starts=cells), draw_batch, track)
-    except FunctionFault as fault:
-        return _Scanned(failure(str(fault)))
+    except FunctionError as error:
+        return _Scanned(failure(str(error)))
     only_letters = scan.only_letters if outcome.status == "fail" else []
     return _Scanned(outcome, scan.suspects(outcome, draw_batch, draws, length=draws), only_letters)
 
@@ -211,8 +211,8 @@ def _scan(
 def _overview(cases: list[Judged], scanned: list[_Scanned], cause: str, starts: str | None) -> Outcome:
     """The worst outcome, which here speaks for all, with the times and starts that fail."""
     deep, wide = [case.verdict.outcome for case in cases], [scan.outcome for scan in scanned]
-    wrong, unsure = [one for one in deep + wide if one.status == "fail"], [one for one in deep if one.inconclusive]
-    worst = max(wrong or unsure or deep, key=lambda outcome: (outcome.unit == CDF_GAP, outcome.error or 0))
+    wrong, undecided = [one for one in deep + wide if one.status == "fail"], [one for one in deep if one.inconclusive]
+    worst = max(wrong or undecided or deep, key=lambda outcome: (outcome.unit == CDF_GAP, outcome.error or 0))
     # Where probes share a time, a failure counts over a pass, and a pass over an inconclusive one.
     order = {"inconclusive": 0, "pass": 1, "fail": 2}
     probes = sorted((probe for one in deep + wide for probe in one.probes), key=lambda p: (p.tau, order[p.status]))
@@ -230,8 +230,8 @@ def _overview(cases: list[Judged], scanned: list[_Scanned], cause: str, starts: 
         found = [worst.summary]
     elif not wrong:
         found = (
-            [f"{len(unsure)} of {len(cases)} cases are inconclusive"]
-            if unsure
+            [f"{len(undecided)} of {len(cases)} cases are inconclusive"]
+            if undecided
             else [f"all {len(cases)} cases pass", *found]
         )
     if worst.unit == CDF_GAP:

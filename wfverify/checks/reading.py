@@ -5,7 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from wfverify.checks.diagnosis import signs
+from wfverify.checks.diagnosis import symptoms
 from wfverify.subjects.rounding import Precision, Rounding, find_rounding, informative
 from wfverify.truth.samples import StatedLaw, lattice_of
 
@@ -68,13 +68,13 @@ class Reading:
         """The likely cause, if these rows show one."""
         points, lattice = self.as_stored(rows[np.isfinite(rows).all(axis=1)]), self.lattice
         if not points.size or not lattice:
-            return signs.why_off_simplex(points, self.rounding.precision)
+            return symptoms.why_off_simplex(points, self.rounding.precision)
         totals = np.round(points.sum(axis=1) * lattice)
         if self.counts and np.ptp(totals) == 0 and totals[0] != lattice:
             size = f"{totals[0]:.0f}, not {lattice}"
             return f"counts in a sample or population of {size} (see --sample-size and --copies)"
         if not self.counts and np.isnan(self(points)).any():
-            found = signs.lattice_size(points)
+            found = symptoms.lattice_size(points)
             hint = f", but of 1/{found} (see --sample-size)" if found else ""
             return f"values that are not multiples of 1/{lattice}{hint}"
         return ""

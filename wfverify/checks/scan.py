@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from wfverify.checks.context import Chunk, Context
-from wfverify.checks.diagnosis import signs
+from wfverify.checks.diagnosis import symptoms
 from wfverify.checks.diagnosis.draws import Suspect
 from wfverify.checks.judge import Track, judge
 from wfverify.checks.measurements import Counts
@@ -91,7 +91,7 @@ class Scan:
             x = states.reshape(len(start), -1).astype(np.float64)
             valid = on_simplex(x.T, self.precision)
         if not valid.all():
-            self._why_invalid = self._why_invalid or signs.why_off_simplex(x, self.precision)
+            self._why_invalid = self._why_invalid or symptoms.why_off_simplex(x, self.precision)
             x[~valid] = 0
         part = self._from_letters(start, x) if self.points is None else self._from_points(start, time, x)
         self._parts.append(part | {"start": start, "time": time, "valid": valid})

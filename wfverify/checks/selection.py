@@ -8,7 +8,6 @@ import numpy as np
 from pydantic import Field
 
 from wfverify.checks.context import Chunk, Context, Summary, spread, to_host
-from wfverify.checks.draws import _plain
 from wfverify.checks.judge import judge
 from wfverify.checks.measurements import Counts
 from wfverify.checks.parameters import (
@@ -67,7 +66,7 @@ def selected_law(
     """Draws under selection and changing size have the law that the backward equation gives."""
     kind = partial(_PathEnds, stops=stops) if stops else Sampler
     source = kind(psi, pi, x0, tau, method, steps, dtype, log, selection=selection, epochs=epochs)
-    return _plain(judge_law(context, source.truth(), source, draws, source.precision, tolerance).outcome)
+    return judge_law(context, source.truth(), source, draws, source.precision, tolerance).outcome
 
 
 @spread
@@ -84,7 +83,7 @@ def wright_stationary(
     """Under selection and mutation, draws settle to Wright's stationary law. `tau` must be long enough for that."""
     source = Sampler(psi, pi, x0, tau, selection=selection)
     measurement = measure(context, source, wright_law(psi, pi, np.array(selection)), draws, source.precision)
-    return _plain(measurement.outcome(context.false_alarm))
+    return measurement.outcome(context.false_alarm)
 
 
 def _count_fates(source: Sampler, chunk: Chunk) -> Summary:

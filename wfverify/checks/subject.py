@@ -13,7 +13,7 @@ import numpy as np
 from wfverify import WrightFisher
 from wfverify.checks.calls.noise import judge_noise
 from wfverify.checks.calls.reverse import judge_reverse
-from wfverify.checks.calls.setting import Layout, Setting
+from wfverify.checks.calls.setting import CallStyle, Setting
 from wfverify.checks.calls.simplex import judge_simplex
 from wfverify.checks.calls.times import judge_times
 from wfverify.checks.calls.values import judge_values
@@ -28,7 +28,7 @@ from wfverify.processes.protocol import Process
 from wfverify.report import sentences
 from wfverify.results import Finding, Outcome
 from wfverify.subjects.arrays import FloatType, float_types, installed, rounded
-from wfverify.subjects.functions import FunctionFault, FunctionRaised, load_function
+from wfverify.subjects.functions import FunctionError, FunctionRaised, load_function
 from wfverify.subjects.processes import METHODS, Caller, Method, load_subject, methods_of
 from wfverify.truth.process_laws import true_law
 
@@ -133,7 +133,7 @@ def _span(process: Process) -> tuple[float, float] | None:
 def judge_method(
     context: Context, subject: Any, process: Process, method: str, request: Request, alone: bool = False
 ) -> Outcome:
-    """Every type and layout that the subject takes, as one outcome. `alone`: the subject is the bare function."""
+    """Every type and style that the subject takes, as one outcome. `alone`: the subject is the bare function."""
     if reason := _unknown_because(method, process):
         raise ValueError(f"{method} cannot be checked for {process}: {reason}")
     settings = list(_settings(context, subject, process, method, request, alone))
@@ -147,22 +147,22 @@ def judge_method(
         explains = setting.dtype in asked and all(outcome.status != "fail" for _, outcome in judged)
         share = replace(context, false_alarm=context.false_alarm / len(settings))
         setting = replace(setting, context=share, explains=explains, thorough=explains and not judged)
-        if setting.layout != settings[0].layout:
-            # The other layouts need only one type: the widest that the subject has taken.
+        if setting.style != settings[0].style:
+            # The other styles need only one type: the widest that the subject has taken.
             if not judged:
                 continue
             setting = replace(setting, caller=judged[0][0].caller)
         try:
             outcome = judge(setting)
-        except FunctionFault as fault:
-            outcome = failure(str(fault))
+        except FunctionError as error:
+            outcome = failure(str(error))
             # Our own processes must take both types. Others may refuse one, but not at some times only.
-            if isinstance(fault, FunctionRaised) and (
+            if isinstance(error, FunctionRaised) and (
                 setting.dtype not in asked or (subject is not process and _always_raises(judge, setting))
             ):
                 refusals.append((setting, outcome))
                 continue
-            if isinstance(fault, FunctionRaised) and method in ("sample", "logpdf", "score") and setting.interior:
+            if isinstance(error, FunctionRaised) and method in ("sample", "logpdf", "score") and setting.interior:
                 hint = 'if it starts only from vertices, say starts="letters"'
                 outcome.summary = sentences.joined(outcome.summary, hint)
         (judged if setting.dtype in asked else mapped).append((setting, outcome))
@@ -180,7 +180,7 @@ def _judge_of(method: str, process: Process) -> Callable[[Setting], Outcome]:
 def _settings(
     context: Context, subject: Any, process: Process, method: str, request: Request, alone: bool
 ) -> Iterator[Setting]:
-    """Each type in the first layout, then the other layouts."""
+    """Each type in the first style, then the other styles."""
     law, simplex = true_law(process), isinstance(process, WrightFisher)
     draws, values = method in ("noise", "sample"), _judge_of(method, process) is judge_values
     span = (method == "draw_times" and getattr(subject, "time_range", None)) or _span(process)
@@ -198,15 +198,15 @@ def _settings(
     dtypes = [request.dtype] if request.dtype else float_types(request.arrays)
     if draws and not request.dtype and not (law.continuous and caller.takes_dtype):
         dtypes = [dtype for dtype in dtypes if dtype in _FULL_PRECISION]  # Nothing narrower would reach it.
-    layouts: list[Layout] = ["a τ for each row", "one τ", "a large batch"]
+    styles: list[CallStyle] = ["a τ for each row", "one τ", "a large batch"]
     if alone:
-        layouts = ["a τ for each row" if method == "loss_rate" else "one τ"]
+        styles = ["a τ for each row" if method == "loss_rate" else "one τ"]
     elif method == "draw_times":
-        dtypes, layouts = dtypes[:1], layouts[:1]
+        dtypes, styles = dtypes[:1], styles[:1]
     elif not values:
-        layouts = layouts[: 1 if draws and simplex else 2]
+        styles = styles[: 1 if draws and simplex else 2]
     made: dict[Any, Any] = {}
-    for dtype, layout in [(dtype, layouts[0]) for dtype in dtypes] + [(dtypes[0], layout) for layout in layouts[1:]]:
+    for dtype, style in [(dtype, styles[0]) for dtype in dtypes] + [(dtypes[0], style) for style in styles[1:]]:
         yield Setting(
             context=context,
             caller=replace(caller, dtype=dtype),
@@ -216,7 +216,7 @@ def _settings(
             times=times,
             swept=request.tau is None,
             span=span,
-            layout=layout,
+            style=style,
             draws=request.draws and int(request.draws),
             tolerance=request.tolerance,
             interior=request.starts == "all" and not alone,
@@ -229,8 +229,8 @@ def _always_raises(judge: Callable[[Setting], Outcome], setting: Setting) -> boo
     middle = setting.times[len(setting.times) * 2 // 3]
     try:
         judge(replace(setting, times=[middle, 1.25 * middle], swept=False, draws=256, interior=False, thorough=False))
-    except FunctionFault as fault:
-        return isinstance(fault, FunctionRaised)
+    except FunctionError as error:
+        return isinstance(error, FunctionRaised)
     return False
 
 
@@ -251,7 +251,7 @@ def _combined(
     if first.passed and (times := sentences.spans(first.probes, "inconclusive")):
         gaps.append(f"a fault at one time of {times} (inconclusive)")
     gaps += [f"{other.variant} (inconclusive)" for other, outcome in judged if outcome.inconclusive]
-    gaps += _never_tried(setting, {other.layout for other, _ in judged})
+    gaps += _never_tried(setting, {other.style for other, _ in judged})
     changes = {
         "summary": sentences.joined(summary, *notes),
         "not_covered": list(dict.fromkeys(gaps)),
@@ -261,11 +261,11 @@ def _combined(
     return first.model_copy(update=changes)
 
 
-def _never_tried(setting: Setting, layouts: set[Layout]) -> list[str]:
+def _never_tried(setting: Setting, styles: set[CallStyle]) -> list[str]:
     if setting.method == "draw_times":
         return []
     gaps = [sentences.untested_times("τ", setting.exact_times.tolist())]
-    if "a τ for each row" not in layouts:
+    if "a τ for each row" not in styles:
         gaps.append("a τ for each row")
     if setting.method in ("sample", "logpdf", "score") and not setting.tries_interior:
         gaps.append("starts other than letters")

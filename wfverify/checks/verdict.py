@@ -59,6 +59,7 @@ def judge_law(
     groups: list[Group] | None = None,
     independence_draws: int = 0,
     others: Sequence[Measurement] = (),
+    plot: bool = False,
 ) -> Verdict:
     """Whether a source's draws follow `law`: on `groups` of letters, or else on those that the law proposes.
 
@@ -81,7 +82,7 @@ def judge_law(
     if caveat := whole.caveat if isinstance(whole, Population) else "":
         gaps.append(f"the exact chain: {caveat}")
     sample = measure(context, source, law, draws, precision, groups=groups)
-    outcome = sample.outcome(significance, tolerance, *others, note=caveat, not_covered=gaps)
+    outcome = sample.outcome(significance, tolerance, *others, plot=plot, note=caveat, not_covered=gaps)
     if outcome.passed and isinstance(law, Diffusion) and law.tau < np.inf and law.lineages == "exact":
         _add_detectable_time(outcome, law, sample)
     wrong_law = outcome.status == "fail" and outcome.unit == CDF_GAP
@@ -97,8 +98,8 @@ def _add_detectable_time(outcome: Outcome, law: Diffusion, sample: Sample) -> No
         found = Marginal.under(other, true.group, true.edges[some], true.counts[some], true.draws, precision)
         return float(np.maximum(found.low - true.high[some], true.low[some] - found.high).max(initial=0))
 
-    caught = outcome.smallest_fault or 0
-    if late := next((late for late in _LATENESS if gap(replace(law, tau=law.tau * (1 + late))) > caught), None):
+    detectable = outcome.smallest_fault or 0
+    if late := next((late for late in _LATENESS if gap(replace(law, tau=law.tau * (1 + late))) > detectable), None):
         outcome.would_catch += f", or τ off by {late:.0%}"
     elif 0 < law.psi * law.tau < 3:  # Later, the law has too little memory of τ for this to be worth saying.
         outcome.not_covered.append(f"a wrong time scale at τ = {law.tau:g}, which needs more draws or more digits")
@@ -129,6 +130,7 @@ def judge_draws(
         independence_draws=independence_draws,
         # An approximation that is allowed for may repeat the value that it clips to.
         others=[] if tolerance or reading.lattice else _duplicates(law, points, rounding),
+        plot=True,
     )
     outcome = verdict.outcome
     if outcome.unit == OFF_SIMPLEX:

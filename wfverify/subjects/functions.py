@@ -20,11 +20,11 @@ from wfverify.subjects.arrays import to_host
 LIBRARIES = ("numpy", "scipy", "numba", "torch", "jax", "cupy")
 
 
-class FunctionFault(Exception):
+class FunctionError(Exception):
     """The user's function raised, or returned something other than the array asked for."""
 
 
-class FunctionRaised(FunctionFault):
+class FunctionRaised(FunctionError):
     """It raised, which may only mean that it does not take such arguments."""
 
 
@@ -94,9 +94,9 @@ def call(function: Callable[..., Any], arguments: dict[str, Any], *shapes: tuple
     except (ValueError, TypeError, RuntimeError):
         array = np.array(None)
     if array.dtype.kind not in "fiu":
-        raise FunctionFault(f"{_spell(function, arguments)} returned {result!r:.60}, not an array of real numbers")
+        raise FunctionError(f"{_spell(function, arguments)} returned {result!r:.60}, not an array of real numbers")
     if array.shape not in shapes:
-        raise FunctionFault(f"{_spell(function, arguments)} returned shape {array.shape}, not {shapes[0]}")
+        raise FunctionError(f"{_spell(function, arguments)} returned shape {array.shape}, not {shapes[0]}")
     return array
 
 

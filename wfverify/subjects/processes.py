@@ -9,7 +9,7 @@ import numpy as np
 
 from wfverify.processes.protocol import Process
 from wfverify.subjects.arrays import Arrays, at_least_single, convert, gradient, library, to_host
-from wfverify.subjects.functions import FunctionFault, call, load_function, name_of
+from wfverify.subjects.functions import FunctionError, call, load_function, name_of
 
 Method = Literal["noise", "sample", "log_evidence", "logpdf", "score", "loss_rate", "reverse_step", "draw_times"]
 METHODS: tuple[Method, ...] = get_args(Method)
@@ -78,5 +78,5 @@ class Caller:
         named.__name__ = name_of(self.function)
         result = call(named, arguments, shape)
         if next(iter(arguments)) == "tokens" and (to_host(converted[0]) != arguments["tokens"]).any():
-            raise FunctionFault("it overwrites its tokens, so a loss would then be given the noisy ones")
+            raise FunctionError("it overwrites its tokens, so a loss would then be given the noisy ones")
         return result

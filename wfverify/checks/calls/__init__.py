@@ -1,1 +1,1 @@
-"""One judge for each kind of method that a subject may have. Each takes a `Setting` and returns an outcome."""
+"""The measurements of each kind of method that a subject may have. Each module's `judge_…` takes a `Setting`."""

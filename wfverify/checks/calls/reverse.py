@@ -31,7 +31,8 @@ _POWER = 1.4
 
 def judge_reverse(setting: Setting) -> Outcome:
     if not (cases := setting.once(_step_cases)):
-        return Outcome(passed=False, inconclusive=True, summary="no step is short enough to judge at these times")
+        summary = "no step is short enough to judge at these times"
+        return Outcome(passed=False, inconclusive=True, summary=summary, level_proven=True)
     tally, draws = _Tally(setting, cases), setting.draws or min(DRAWS, max(MOST_NUMBERS // setting.width, FEWEST_DRAWS))
     sweep = Sweep(len(cases), _in_turn, draws, setting.width, short_rows=setting.thorough)
     dependence = sweep.run(tally.draw, tally, setting.context.rng)

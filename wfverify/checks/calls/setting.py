@@ -13,11 +13,11 @@ from wfverify.checks.measurements import Measurement
 from wfverify.checks.sweep import Starts, Sweep
 from wfverify.results import Outcome
 from wfverify.subjects.arrays import at_least_single
-from wfverify.subjects.functions import FunctionFault
+from wfverify.subjects.functions import FunctionError
 from wfverify.subjects.processes import Caller
 
 T = TypeVar("T")
-Layout = Literal["a τ for each row", "one τ", "a large batch"]
+CallStyle = Literal["a τ for each row", "one τ", "a large batch"]
 _MOST_INTERIOR_LETTERS = 32
 MOST_NUMBERS = 105 * 10**6
 """By default, a wide state is drawn fewer times, so that all draws together hold no more numbers than this."""
@@ -37,7 +37,7 @@ class Setting:
     """The times stand for the whole range between them."""
     span: tuple[float, float]
     """The process's own range of times."""
-    layout: Layout
+    style: CallStyle
     draws: int | None
     tolerance: float | None
     interior: bool
@@ -66,7 +66,7 @@ class Setting:
 
     @property
     def variant(self) -> str:
-        return self.dtype if self.layout == "a τ for each row" else f"{self.dtype}, {self.layout}"
+        return self.dtype if self.style == "a τ for each row" else f"{self.dtype}, {self.style}"
 
     @property
     def exact_times(self) -> np.ndarray:
@@ -80,7 +80,7 @@ class Setting:
         return Track(self.method, self.variant, self.process, self.exact_times.tolist(), self.dtype)
 
     def once(self, make: Callable[["Setting"], T]) -> T:
-        """`make(self)`, for inputs and truths that are slow to make and the same in every layout."""
+        """`make(self)`, for inputs and truths that are slow to make and the same in every style."""
         key = make, self.dtype, tuple(self.times), self.interior
         if key not in self.made:
             self.made[key] = make(self)
@@ -98,12 +98,12 @@ class Setting:
         valid = self.law.valid(states.reshape(-1, *self.law.shape)).reshape(states.shape[:2])
         if not valid.all():
             state, tau = np.array2string(np.asarray(states[~valid][0]), threshold=8), time[~valid.all(axis=1)][0]
-            raise FunctionFault(f"at τ = {self.times[tau]:.3g} it returned {state}, which is no state of this process")
+            raise FunctionError(f"at τ = {self.times[tau]:.3g} it returned {state}, which is no state of this process")
         return states
 
     def call(self, arguments: dict[str, np.ndarray], shape: tuple[int, ...], **keywords: Any) -> np.ndarray:
         """Every argument has the leading axes (rows, length), and times have (rows, 1)."""
-        if self.layout != "one τ":
+        if self.style != "one τ":
             return self.caller(arguments, shape, **keywords)
         rows = []
         for row in range(shape[0]):

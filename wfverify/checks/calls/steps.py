@@ -115,8 +115,8 @@ class MotionCase(StepCase):
 
     def __init__(self, law: ProcessLaw, tau: float, dtype: str, rng: np.random.Generator, index: int, end: float):
         super().__init__(law, tau, dtype)
-        # Of a few true states, the one that leaves its letter most in doubt, so that the logits matter.
-        # A few copies seldom leave any doubt until late, and under masking they then do not move.
+        # Of a few true states, the one whose letter is least certain, so that the logits matter.
+        # A few copies seldom leave it uncertain until late, and under masking they then do not move.
         time = end if isinstance(law, CopiesLaw) and law.copies <= 32 and index % 2 == 0 else tau
         states = law.draw(rng, rng.integers(law.letters, size=8 if law.letters <= 1024 else 1), time)
         evidence = law.log_evidence(states, tau)

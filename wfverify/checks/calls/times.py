@@ -13,7 +13,7 @@ from wfverify.checks.judge import failure, judge
 from wfverify.checks.measurements import Means, Tests
 from wfverify.checks.sweep import time_grid
 from wfverify.results import RELATIVE_ERROR, Outcome
-from wfverify.subjects.functions import FunctionFault, call
+from wfverify.subjects.functions import FunctionError, call
 
 DRAWS = 500_000
 COUNT = 250
@@ -27,7 +27,7 @@ def judge_times(setting: Setting) -> Outcome:
         return failure(summary, "the seed is ignored")
     tau, weight = np.concatenate(calls, axis=1)
     if not (good := (tau > 0) & (weight >= 0) & np.isfinite(tau + weight)).all():
-        raise FunctionFault(f"it returned the time {tau[~good][0]:g} with the weight {weight[~good][0]:g}")
+        raise FunctionError(f"it returned the time {tau[~good][0]:g} with the weight {weight[~good][0]:g}")
 
     edges = time_grid(*setting.span, 2.5)
     widths, order = np.diff(edges), np.argsort(tau)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from wfverify.checks.calls.batch import Row, rows_of
+from wfverify.checks.calls.rows import Row, rows_of
 from wfverify.checks.calls.setting import Setting
 from wfverify.checks.diagnosis.values import Returned, likely_cause
 from wfverify.checks.measurements import Values
@@ -39,7 +39,7 @@ def judge_values(setting: Setting) -> Outcome:
     outcome = setting.judge(measured, not_covered=gaps, tolerance=tolerance)
     if outcome.status == "fail":
         outcome.cause = likely_cause(compared, setting.dtype) if setting.explains else ""
-    elif setting.method == "loss_rate" and setting.layout == "a τ for each row":
+    elif setting.method == "loss_rate" and setting.style == "a τ for each row":
         return _with_gradient(setting, outcome, compared, arguments, order)
     return outcome
 
@@ -80,7 +80,7 @@ def _training_order(rows: int) -> np.ndarray:
 
 
 def _call(setting: Setting, arguments: dict[str, np.ndarray], truth: np.ndarray) -> np.ndarray:
-    if setting.layout != "a large batch":
+    if setting.style != "a large batch":
         return setting.call(arguments, truth.shape)
     rows, length, *rest = truth.shape
     copies = max(LARGE_BATCH // (rows * length * setting.law.letters), 2)

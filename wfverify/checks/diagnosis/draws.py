@@ -1,7 +1,7 @@
 """Why draws failed. It explains a verdict and never changes one.
 
 A cause is named only if its law fits the draws at every time that is examined, as well as chance allows. Faults that
-look alike at one time, as a cut series and a faster clock do, differ at another. If two still fit, both are named.
+look alike at one time, as a cut series and a scaled time do, differ at another. If two still fit, both are named.
 """
 
 import math
@@ -15,7 +15,7 @@ import numpy as np
 from scipy.special import logit, ndtri
 
 from wfverify.checks.context import CHUNK_NUMBERS, Chunk, Context, to_host
-from wfverify.checks.diagnosis import signs
+from wfverify.checks.diagnosis import symptoms
 from wfverify.checks.diagnosis.mistakes import Inputs
 from wfverify.checks.diagnosis.search import CLEAR_FITTED_GAIN, Change, Evidence, best_mistakes, fitted
 from wfverify.checks.sources import Source
@@ -51,12 +51,12 @@ def likely_cause(context: Context, suspects: list[Suspect]) -> str:
     samples = [_Sample(context, by_time[tau]) for tau in chosen]
     if not all(len(sample.points) for sample in samples):
         return ""
-    signs_seen = Counter(sign for sample in samples if (sign := sample.sign()))
-    sign = next((sign for sign, _ in signs_seen.most_common(1)), "")
+    seen = Counter(symptom for sample in samples if (symptom := sample.symptom()))
+    symptom = next((symptom for symptom, _ in seen.most_common(1)), "")
     if any(getattr(sample.whole, "route", "") == "simulation" for sample in samples):
-        return sign  # Each law tried would take a simulation of its own.
+        return symptom  # Each law tried would take a simulation of its own.
     evidence = _Draws(samples)
-    return best_mistakes(evidence) or sign or _selection(evidence)
+    return best_mistakes(evidence) or symptom or _selection(evidence)
 
 
 class _Sample:
@@ -89,8 +89,8 @@ class _Sample:
         law = observed_like(self.law, whole)
         return Marginal.under(law, law_group or group, *self._tallies[tuple(group)], len(self.points), self.precision)
 
-    def sign(self) -> str:
-        points, size = self.points[: max(2**21 // self.law.letters, _FEWEST_ROWS)], signs.lattice_size(self.points)
+    def symptom(self) -> str:
+        points, size = self.points[: max(2**21 // self.law.letters, _FEWEST_ROWS)], symptoms.lattice_size(self.points)
         if stated := lattice_of(self.law):
             return self._sample_size(size, stated) if isinstance(self.law, Population) else ""
         if (still := np.isclose(points, self.whole.x0, rtol=1e-6, atol=0).all(axis=1).mean()) == 1:
@@ -98,11 +98,11 @@ class _Sample:
         # Clipping and underflow can leave a draw at its vertex too, but they put zeros in other draws as well.
         if still > 0.01 and self.law.letters > 2 and self.whole.psi and np.mean((points == 0).any(axis=1)) <= still:
             return f"no noise for {still:.0%} of the draws, which are exactly the start"
-        if half := signs.half_precision(points) if self.precision.relative < 1e-4 else "":
+        if half := symptoms.half_precision(points) if self.precision.relative < 1e-4 else "":
             return half
         if size and 1 / size > 4 * self.precision.of_sum(1, 1):
             return f"a finite population or sample: every value is a multiple of 1/{size} (see --copies, --sample-size)"
-        return signs.clipping(points, self.precision) or signs.exact_zeros(self.law, points, self.precision)
+        return symptoms.clipping(points, self.precision) or symptoms.exact_zeros(self.law, points, self.precision)
 
     def _sample_size(self, size: int | None, copies: int) -> str:
         """Frequencies in a sample lie on a coarser lattice. Counts in one stop at its size."""

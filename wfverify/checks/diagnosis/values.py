@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 from scipy.special import eval_jacobi, gammaln
 
-from wfverify.checks.calls.batch import Row
+from wfverify.checks.calls.rows import Row
 from wfverify.checks.diagnosis.search import Change, Evidence, best_mistakes, one_of
 from wfverify.checks.measurements import Values
 from wfverify.subjects.arrays import EPSILON, rounded

@@ -146,11 +146,13 @@ class Sample:
             found += self.summariser.moments.measurements(self.summary, self.draws, self.summariser.precision)
         return found
 
-    def outcome(self, significance: float, tolerance: float = 0.0, *others: Measurement, **details: Any) -> Outcome:
-        """The verdict on the law and on any `others`, with a figure of the CDFs. `details` go to the judge."""
+    def outcome(
+        self, significance: float, tolerance: float = 0.0, *others: Measurement, plot: bool = False, **details: Any
+    ) -> Outcome:
+        """The verdict on the law and on any `others`. Unless it passes, or with `plot`, it has a figure of the CDFs."""
         details |= {"draws": self.draws, "digits": getattr(self.law, "digits", 0)}
         outcome = judge(*self.measurements(tolerance), *others, significance=significance, **details)
-        if outcome.unit == CDF_GAP:
+        if outcome.unit == CDF_GAP and (plot or not outcome.passed):
             outcome.figures.append(self._figure(significance / (3 * len(self.summary["counts"])), tolerance))
         return outcome
 

@@ -54,8 +54,8 @@ def clipping(points: np.ndarray, precision: Precision) -> str:
 
 
 def exact_zeros(law: Law, points: np.ndarray, precision: Precision) -> str:
-    def too_many(count: int, chance: float) -> bool:
-        return bool(bounds.binomial_p_value(count, len(points), 0, chance + law.rounding) < _BEYOND_CHANCE)
+    def too_many(count: int, probability: float) -> bool:
+        return bool(bounds.binomial_p_value(count, len(points), 0, probability + law.rounding) < _BEYOND_CHANCE)
 
     for letter, *_ in law.groups()[: min(law.letters, 4)]:
         x = points[:, letter]
