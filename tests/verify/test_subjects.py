@@ -196,7 +196,8 @@ def lab(tmp_path, monkeypatch):
     for name, factor in (("right", 1), ("wrong", 2)):
         Path(name).mkdir()
         Path(name, "lab.py").write_text(LAB.format(factor=factor))
-    return lambda *arguments: CliRunner().invoke(app, ["run", *arguments, "--workers", "1"])
+    yield lambda *arguments: CliRunner().invoke(app, ["run", *arguments, "--workers", "1"])
+    sys.modules.pop("lab", None)  # The manual's example has a module of that name too.
 
 
 def test_one_command_and_one_baseline_track_a_subject(lab):
