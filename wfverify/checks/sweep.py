@@ -129,7 +129,7 @@ class Sweep:
             yield Batch(time, self.starts(time, 1, starts_done).repeat(SHORT_ROW, axis=1), independence.SHORT_ROWS)
 
     def run(self, draw: Draw, tally: Tally, rng: np.random.Generator, shared: str = "") -> list[Measurement]:
-        """Fills the tally, and returns the measurements of independence, whose weights sum to 1."""
+        """Fills the tally, and returns the measurements of independence. The tally's should weigh 1 in all."""
         parts: dict[int, Summary] = {}
         seed = int(rng.integers(2**30))
         for batch in self.batches(rng):
@@ -142,4 +142,5 @@ class Sweep:
             for label in np.unique(labels).tolist():
                 counts = independence.count_signs(values.compress(labels == label, axis=2), batch.relations)
                 parts[label] = merge(parts.get(label, {}), counts)
-        return independence.measurements(list(parts.values()), 1.0, shared)
+        # A sampler of single starts has its independence tested in depth too, so here its law gets the more weight.
+        return independence.measurements(list(parts.values()), 0.1 if self.single_starts else 1.0, shared)
