@@ -147,14 +147,12 @@ class _List:
             batch, quick = _batch(alphabet), alphabet in ("C4", "C31")
             yield self.case(f"evidence/{alphabet}/row", Evidence(batch), *self.floor(1.5, alphabet == "C4"))
             both = Evidence(batch, "evidence_and_lineages")
-            target = self.floor(1 / 1.5, alphabet == "C4")
-            yield self.case(f"evidence/{alphabet}/with-lineages", both, *target, quick=quick)
+            targets = self.floor(1 / 1.5, alphabet == "C4")
+            yield self.case(f"evidence/{alphabet}/with-lineages", both, *targets, quick=quick)
         yield self.case("evidence/C4/float32", Evidence(Batch(dtype="float32")))
         text = Batch(50_257, (4, 16))
-        even: dict[str, Work] = {"even pi": Evidence(text)}
-        yield self.case(
-            "evidence/C50257/zipf", ZipfEvidence(text), Target(limit=0.5, baseline="even pi"), beside=even, quick=False
-        )
+        even, target = {"even pi": Evidence(text)}, Target(limit=0.5, baseline="even pi")
+        yield self.case("evidence/C50257/zipf", ZipfEvidence(text), target, beside=even, quick=False)
         for tau in ("element", 1e-3, 1.0):
             yield self.case(f"evidence/C4/{_time_name(tau)}", Evidence(_batch("C4", tau=tau)), quick=tau == "element")
         for alphabet in ("C4", "C31"):
@@ -165,8 +163,8 @@ class _List:
                 for tau in ("row", 0.1):
                     work = DensityValue(_batch(alphabet, shape=(8, 125), tau=tau, start="interior"), quantity)
                     name = f"{quantity}/{alphabet}/interior/{_time_name(tau)}"
-                    target = self.within(2e-6 * work.points, alphabet == "C4" and quantity == "logpdf")
-                    yield self.case(name, work, *target, quick=quick and (tau == 0.1 or alphabet == "C4"))
+                    targets = self.within(2e-6 * work.points, alphabet == "C4" and quantity == "logpdf")
+                    yield self.case(name, work, *targets, quick=quick and (tau == 0.1 or alphabet == "C4"))
 
     def host_values(self) -> Iterator[TimedCase]:
         yield self.case("lineage-law/row", LineageLaw(Batch(shape=(16, 125))))

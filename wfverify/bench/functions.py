@@ -22,7 +22,7 @@ QUICK_CALL = 0.05
 
 
 def function_cases(
-    draw: Callable[..., Any], law: Diffusion, size: int | None, tolerance: float, device: Device, name: str = "yours"
+    draw: Callable[..., Any], law: Diffusion, size: int | None, tolerance: float, device: Device
 ) -> list[TimedCase]:
     """With no `size`, a slow function gets smaller calls than ours, and speeds are compared a point."""
     wf = wright_fisher(law.psi, law.pi)
@@ -38,7 +38,7 @@ def function_cases(
     theirs = Function(replace(batch, shape=(size or _affordable_size(draw, law),)), draw, law, tolerance)
     # We cannot hold a user's function to one thread, so ours gets as many as it would in their program.
     return [
-        TimedCase(f"{name}/tau={law.tau:.12g}", theirs, floor | {"wfverify": ours}, threads=get_threads()),
+        TimedCase(f"yours/tau={law.tau:.12g}", theirs, floor | {"wfverify": ours}, threads=get_threads()),
         TimedCase(f"wfverify/tau={law.tau:.12g}", ours, floor, threads=get_threads()),
     ]
 

@@ -8,7 +8,6 @@ import numpy as np
 from scipy.special import softmax
 from scipy.stats import ks_2samp
 
-from wfverify.backends.place import locate
 from wfverify.bench.stage import Call, Skip, TimingStage
 from wfverify.bench.values import compared
 from wfverify.bench.work import Batch, Work
@@ -17,6 +16,7 @@ from wfverify.checks.judge import judge
 from wfverify.checks.measurements import Means, Measurement, Violations
 from wfverify.processes.protocol import Process
 from wfverify.results import Outcome
+from wfverify.subjects.arrays import to_host
 from wfverify.truth.process_laws import true_law
 from wfverify.truth.processes import ProcessLaw
 
@@ -154,8 +154,7 @@ class TrainingStep(Work):
 
 
 def _on_host(array: Any) -> np.ndarray:
-    with locate(array) as place:
-        values = place.host(place.take(array))
+    values = to_host(array)
     return values.astype(np.float64) if values.dtype.kind == "f" else values
 
 

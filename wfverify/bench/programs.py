@@ -6,6 +6,7 @@ import sys
 import tempfile
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -13,9 +14,9 @@ import numpy as np
 
 from wfverify import get_threads
 from wfverify.bench.stage import Call, TimingStage
-from wfverify.bench.work import Batch, Work
+from wfverify.bench.work import Batch, Work, source_of
 from wfverify.checks.context import FALSE_ALARM, Context
-from wfverify.checks.files import check_file
+from wfverify.checks.files import check_paths
 from wfverify.checks.repeating import Repeat
 from wfverify.checks.statistics.measure import measure
 from wfverify.results import Outcome
@@ -69,19 +70,9 @@ class CheckLaw(Work):
     """From draws in memory to a verdict on their law, as in `wfverify run`."""
 
     def prepare(self, stage: TimingStage) -> Call:
-        draws, law = _draws(self.batch, stage), self.batch.case().truth()
-
-        def call() -> None:
-            found = measure(
-                Context(device=stage.device),
-                lambda chunk: draws[chunk.start : chunk.start + chunk.size],
-                law,
-                self.points,
-                Precision.of(np.float64),
-            )
-            _require_pass(found.outcome(FALSE_ALARM))
-
-        return call
+        source, law = source_of(_draws(self.batch, stage)), self.batch.case().truth()
+        measured = partial(measure, Context(device=stage.device), source, law, self.points, Precision.of(np.float64))
+        return lambda: _require_pass(measured().outcome(FALSE_ALARM))
 
 
 class CheckFile(Work):
@@ -89,7 +80,7 @@ class CheckFile(Work):
 
     def prepare(self, stage: TimingStage) -> Call:
         path, law = _saved_draws(self.batch, stage), self.batch.case().truth()
-        return lambda: _require_pass(check_file(path, law, Repeat(None), draws=None, tolerance=0)[0].outcome)
+        return lambda: _require_pass(check_paths(path, [law], Repeat(None), draws=None, tolerance=0)[0].outcome)
 
 
 class Program(Work):

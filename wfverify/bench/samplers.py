@@ -9,7 +9,7 @@ import numpy as np
 
 from wfverify.bench.stage import Call, TimingStage
 from wfverify.bench.timings import CONFIDENCE
-from wfverify.bench.work import TIME_RANGE, Work
+from wfverify.bench.work import TIME_RANGE, Work, source_of
 from wfverify.checks.context import Context
 from wfverify.checks.statistics.measure import measure
 from wfverify.checks.verdict import SAMPLE_NUMBERS, judge_draws
@@ -81,18 +81,11 @@ class Sampling(_Sampler):
     def _judge(self, draws: np.ndarray, tau: float, significance: float) -> Outcome:
         """An approximation is judged by its own theory. Its error is from the exact law all the same."""
         truth = _FewLetters(self.batch.psi, self.batch.pi, self.batch.x0.tolist(), tau)
-        found = measure(
-            Context(),
-            lambda chunk: draws[chunk.start : chunk.start + chunk.size],
-            replace(truth, lineages="griffiths") if self.method == "griffiths" else truth,
-            len(draws),
-            Precision.of(self.batch.dtype),
-        )
+        law = replace(truth, lineages="griffiths") if self.method == "griffiths" else truth
+        found = measure(Context(), source_of(draws), law, len(draws), Precision.of(self.batch.dtype))
         outcome = found.outcome(significance, EULER_TOLERANCE / self.steps if self.steps else 0.0)
-        outcome.error, outcome.noise = (
-            found.distance(truth) if found.valid else None,
-            found.distance_error(1 - CONFIDENCE),
-        )
+        outcome.error = found.distance(truth) if found.valid else None
+        outcome.noise = found.distance_error(1 - CONFIDENCE)
         return outcome
 
 
@@ -120,14 +113,7 @@ class Function(_Sampler):
         rows = np.concatenate(
             [call_function(self.draw, arguments | {"seed": seed}, *shapes).reshape(size, -1).copy() for seed in seeds]
         )
-        context = Context(false_alarm=significance)
-        verdict = judge_draws(
-            context,
-            self.law,
-            lambda chunk: rows[chunk.start : chunk.start + chunk.size],
-            rows[: max(SAMPLE_NUMBERS // letters, 16)],
-            draws=len(rows),
-            independence_draws=len(rows),
-            tolerance=self.tolerance,
-        )
+        context, head = Context(false_alarm=significance), rows[: max(SAMPLE_NUMBERS // letters, 16)]
+        depth: dict[str, Any] = {"draws": len(rows), "independence_draws": len(rows), "tolerance": self.tolerance}
+        verdict = judge_draws(context, self.law, source_of(rows), head, **depth)
         return verdict.explained(context).model_copy(update={"error": verdict.distance})

@@ -8,7 +8,9 @@ import numpy as np
 from wfverify import WrightFisher, reference
 from wfverify.bench.stage import Call, TimingStage
 from wfverify.bench.work import Work
+from wfverify.checks.case import wright_fisher
 from wfverify.checks.judge import judge
+from wfverify.checks.limits.cases import zipf
 from wfverify.checks.measurements import Values
 from wfverify.results import Outcome
 
@@ -37,24 +39,25 @@ class Evidence(Work):
     quantity: Literal["log_evidence", "evidence_and_lineages"] = "log_evidence"
 
     @property
-    def built(self) -> WrightFisher:
-        return self.batch.process
+    def pi(self) -> list[float]:
+        return self.batch.pi
 
-    def _inputs(self, stage: TimingStage, process: WrightFisher) -> tuple[Any, Any]:
-        batch, tau = self.batch, next(self.batch.times(stage))
-        return process.noise(batch.starts(stage, batch.tokens(stage)), tau, rng=stage.rng, dtype=batch.dtype), tau
+    def _inputs(self, stage: TimingStage) -> tuple[Any, Any, Any]:
+        batch, process, tau = self.batch, wright_fisher(self.batch.psi, self.pi), next(self.batch.times(stage))
+        x = process.noise(batch.starts(stage, batch.tokens(stage)), tau, rng=stage.rng, dtype=batch.dtype)
+        return getattr(process, self.quantity), x, tau
 
     def prepare(self, stage: TimingStage) -> Call:
-        x, tau = self._inputs(stage, process := self.built)
-        function, times = getattr(process, self.quantity), self.batch.times(stage, near=tau)
+        function, x, tau = self._inputs(stage)
+        times = self.batch.times(stage, near=tau)
         return lambda: function(x, next(times))
 
     def check(self, stage: TimingStage, significance: float) -> Outcome:
         """A few entries of the whole batch's result. Each depends on its own coordinate alone, so two letters do."""
-        x, tau = self._inputs(stage, process := self.built)
-        result, shape = getattr(process, self.quantity)(x, tau), self.batch.shape
+        function, x, tau = self._inputs(stage)
+        result, shape = function(x, tau), self.batch.shape
         first, tau = _some_points(stage, x[..., 0], shape), _some_points(stage, tau, shape)
-        model: dict[str, Any] = {"psi": process.psi, "pi": [process.pi[0], 1 - process.pi[0]], "digits": DIGITS}
+        model: dict[str, Any] = {"psi": self.batch.psi, "pi": [self.pi[0], 1 - self.pi[0]], "digits": DIGITS}
         x, measured = np.column_stack([first, 1 - first]), []
         results = result if isinstance(result, tuple) else [result]
         for name, values in zip(("log_evidence", "mean_lineages"), results, strict=False):
@@ -67,8 +70,8 @@ class ZipfEvidence(Evidence):
     """Each letter has its own α, as the words of a language have."""
 
     @property
-    def built(self) -> WrightFisher:
-        return WrightFisher(self.batch.psi, _zipf(self.batch.letters))
+    def pi(self) -> list[float]:
+        return zipf(self.batch.letters).tolist()
 
 
 @dataclass(frozen=True)
@@ -120,18 +123,15 @@ class LineageLaw(Work):
 class PriorDivergence(Work):
     """`prior_kl` of every letter of a new process, in which each has its own α."""
 
-    def _inputs(self) -> tuple[WrightFisher, np.ndarray]:
-        return WrightFisher(self.batch.psi, _zipf(self.batch.letters)), np.arange(self.batch.letters)
+    def _process(self) -> WrightFisher:
+        return WrightFisher(self.batch.psi, zipf(self.batch.letters))
 
     def prepare(self, stage: TimingStage) -> Call:
-        def call() -> np.ndarray:
-            process, letters = self._inputs()
-            return process.prior_kl(letters, float(self.batch.tau) * stage.rng.uniform(0.99, 1.01))
-
-        return call
+        letters, tau = np.arange(self.batch.letters), float(self.batch.tau)
+        return lambda: self._process().prior_kl(letters, tau * stage.rng.uniform(0.99, 1.01))
 
     def check(self, stage: TimingStage, significance: float) -> Outcome:
-        (process, letters), tau = self._inputs(), float(self.batch.tau)
+        process, letters, tau = self._process(), np.arange(self.batch.letters), float(self.batch.tau)
         truth = reference.twin_of(process, 12).prior_kl(letters[-1:], tau)
         return judge(compared(self, "prior_kl", process.prior_kl(letters, tau)[-1:], truth), significance=significance)
 
@@ -149,8 +149,3 @@ class Reference(Work):
         model = {"psi": batch.psi} | ({} if self.quantity == "lineage_logpmf" else {"pi": batch.pi})
         function = getattr(reference, self.quantity)
         return lambda: function(*arguments[self.quantity], tau * stage.rng.uniform(1, 1.002), **model)
-
-
-def _zipf(letters: int) -> np.ndarray:
-    weights = 1 / np.arange(1, letters + 1)
-    return weights / weights.sum()

@@ -12,10 +12,15 @@ import numpy as np
 from wfverify import WrightFisher
 from wfverify.bench.stage import Call, TimingStage
 from wfverify.checks.case import Case, wright_fisher
+from wfverify.checks.sources import Source
 from wfverify.results import Outcome
 
 TIME_RANGE = (1e-3, 10.0)
 _TIMES_MADE_AHEAD = 2**18
+
+
+def source_of(draws: Any) -> Source:
+    return lambda chunk: draws[chunk.start : chunk.start + chunk.size]
 
 
 @dataclass(frozen=True)
@@ -46,9 +51,9 @@ class Batch:
         weights = np.arange(self.letters) == 0 if self.start == "letters" else np.arange(self.letters, 0, -1)
         return weights / weights.sum()
 
-    def case(self, tau: float | None = None) -> Case:
-        """From the start of letter 0, by default over the batch's one time."""
-        return Case(self.psi, self.pi, self.x0.tolist(), float(self.tau) if tau is None else tau)
+    def case(self) -> Case:
+        """From the start of letter 0, over the batch's one time."""
+        return Case(self.psi, self.pi, self.x0.tolist(), float(self.tau))
 
     @property
     def time_shape(self) -> tuple[int, ...]:

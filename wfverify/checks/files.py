@@ -29,18 +29,13 @@ _BLOCK_NUMBERS = 2**20
 _FAR = 0.25  # No numerical error takes a row this far from the simplex.
 
 
-def check_file(path: Path, law: StatedLaw, repeat: Repeat, *, draws: int | None, tolerance: float) -> list[Finding]:
-    """All of the file's rows, or the first `draws`."""
-    return check_paths(path, [law], repeat, draws=draws, tolerance=tolerance)
-
-
 def check_paths(
     path: Path, laws: Sequence[StatedLaw], repeat: Repeat, *, draws: int | None, tolerance: float, skip: int = 0
 ) -> list[Finding]:
     """Validates every value, tests the marginal law at some times, and tests every step.
 
-    Each row is one path: after `skip` copies of the start, a draw of each law in turn. The findings share the
-    significance level equally (Bonferroni's correction).
+    Each row is one path: after `skip` copies of the start, a draw of each law in turn. All rows are read, or the first
+    `draws`. The findings share the significance level equally (Bonferroni's correction).
     """
     check_depth(DRAWS if draws is None else draws, tolerance)
     times, absorbing = [0] * skip + [time_of(law)[1] for law in laws], not unsampled(laws[0]).psi

@@ -1,7 +1,7 @@
 """`wfverify bench`: time the cases on this machine, or a user's sampler beside ours."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
@@ -45,13 +45,12 @@ def bench(
     from wfverify.report.publish import publish
     from wfverify.report.stored import prepare_out
 
-    if function is not None:
-        cases = _function_cases(function, psi, pi, x0, tau, size, tolerance or 0.0, device)
-    else:
-        options = {"psi": psi, "pi": pi, "x0": x0, "tau": tau, "size": size, "tolerance": tolerance}
-        if given := [name for name, value in options.items() if value is not None]:
-            raise ValueError(f"--{given[0]} is for your own sampler: name it as module:function, or choose with --only")
-        cases = all_cases(device)
+    options = {"psi": psi, "pi": pi, "x0": x0, "tau": tau, "size": size, "tolerance": tolerance}
+    given = {name: value for name, value in options.items() if value is not None}
+    if function is None and given:
+        first = next(iter(given))
+        raise ValueError(f"--{first} is for your own sampler: name it as module:function, or choose with --only")
+    cases = all_cases(device) if function is None else _function_cases(function, device, given)
     cases = select(cases, only or (), full)
     if list_cases:
         typer.echo("\n".join(case.name for case in cases))
@@ -60,35 +59,22 @@ def bench(
     raise typer.Exit(publish(run_cases(cases, device, label, with_progress), out))
 
 
-def _function_cases(
-    target: str,
-    psi: float | None,
-    pi: str | None,
-    x0: str | None,
-    tau: str | None,
-    size: float | None,
-    tolerance: float,
-    device: Literal["cpu", "gpu"],
-) -> "list[TimedCase]":
+def _function_cases(target: str, device: Literal["cpu", "gpu"], given: dict[str, Any]) -> "list[TimedCase]":
     from wfverify.bench.functions import function_cases
     from wfverify.checks.sweep_cases import diffusion_cases
     from wfverify.subjects.functions import load_function
     from wfverify.truth.laws import Diffusion
 
+    size, tolerance = given.get("size"), given.get("tolerance", 0.0)
     if ":" not in target:
         raise ValueError(f"{target!r} is not a module:function; to choose cases by name, use --only")
     if size is not None and not (1 <= size <= MOST_POINTS and size.is_integer()):
         raise ValueError(f"--size must be a whole number from 1 to {MOST_POINTS:.0e}, got {size:g}")
     if not 0 <= tolerance < 1:
         raise ValueError(f"--tolerance is a distance between CDFs, from 0 to under 1, got {tolerance}")
-    frequencies, start = read_point("pi", pi, None), read_point("x0", x0, None)
-    letters = len(frequencies or start or range(4))
-    laws = diffusion_cases(
-        4.0 if psi is None else psi,
-        frequencies or [1 / letters] * letters,
-        start or [1] + [0] * (letters - 1),
-        read_numbers("tau", tau) or (0.01, 0.1, 1),
-    )
+    pi, x0 = (read_point(name, given.get(name), None) for name in ("pi", "x0"))
+    letters, taus = len(pi or x0 or range(4)), read_numbers("tau", given.get("tau")) or (0.01, 0.1, 1)
+    laws = diffusion_cases(given.get("psi", 4.0), pi or [1 / letters] * letters, x0 or [1] + [0] * (letters - 1), taus)
     draw = load_function(target)
     return [
         case

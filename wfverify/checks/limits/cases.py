@@ -46,12 +46,16 @@ def markov_sequences(source: MarkovChain, shape: tuple[int, int], rng: np.random
     return tokens, float(-np.log(probabilities).mean())
 
 
+def zipf(letters: int) -> np.ndarray:
+    weights = 1 / np.arange(1, letters + 1)
+    return weights / weights.sum()
+
+
 class ZipfText:
     """A Markov chain of any size. With probability `stay` a letter repeats, and else it is drawn by Zipf's law."""
 
     def __init__(self, letters: int, stay: float) -> None:
-        weights = 1 / np.arange(1, letters + 1)
-        self.frequencies, self.stay = weights / weights.sum(), stay
+        self.frequencies, self.stay = zipf(letters), stay
 
     def sequences(self, shape: tuple[int, int], rng: np.random.Generator) -> tuple[np.ndarray, float]:
         """Tokens, and their negative log-likelihood in nats a letter."""
