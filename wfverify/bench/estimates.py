@@ -1,12 +1,13 @@
 """Medians and ratios of timed rounds, with intervals that assume nothing about the shape of the noise."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import bdtr
 
-from wfverify.bench.timings import CONFIDENCE, Series, Target, Timing
+from wfverify.bench.timings import CONFIDENCE, Series, Target, Timing, Timings
 
 
 class Interval(NamedTuple):
@@ -69,10 +70,13 @@ def speed(case: Timing, baseline: str) -> Interval:
     return median(_rates(_times(case)) / _rates(case.baselines[baseline]))
 
 
-def against(case: Timing, target: Target) -> tuple[Interval | None, bool]:
-    """What was measured of a target, if anything, and whether its median meets it."""
-    if not case.counts or (target.baseline and target.baseline not in case.baselines):
-        return None, False
-    if target.baseline:
-        return (measured := speed(case, target.baseline)), measured.value >= target.limit
-    return (measured := seconds(case)), measured.value <= target.limit
+def against_targets(run: Timings) -> Iterator[tuple[str, Timing, Target, Interval | None, bool]]:
+    """Each target with its case, what was measured of it, if anything, and whether the median meets it."""
+    for name, case in run.cases.items():
+        for target in case.targets:
+            if not case.counts or (target.baseline and target.baseline not in case.baselines):
+                yield name, case, target, None, False
+            elif target.baseline:
+                yield name, case, target, (measured := speed(case, target.baseline)), measured.value >= target.limit
+            else:
+                yield name, case, target, (measured := seconds(case)), measured.value <= target.limit

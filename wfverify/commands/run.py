@@ -57,15 +57,11 @@ def run(
         typer.echo("\n".join(f"{line.name:{width}}  {line.claim}" for line in job.lines))
         return
 
-    local = scheduler is None
+    pool = local_workers(workers or get_threads(), device) if scheduler is None else cluster_workers(scheduler, device)
     try:
-        with (
-            local_workers(workers or get_threads(), device)
-            if local
-            else cluster_workers(str(scheduler), device) as pool
-        ):
+        with pool as running:
             prepare_out(out, "results.json")
-            results = job.results(pool, verbose)
+            results = job.results(running, verbose)
     except KeyboardInterrupt:
         typer.echo("wfverify: interrupted; run the same command again to resume", err=True)
         raise typer.Exit(130) from None

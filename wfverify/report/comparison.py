@@ -14,8 +14,6 @@ from wfverify.report.stored import StoredRun
 from wfverify.report.terminal import STYLES
 from wfverify.results import CDF_GAP, Finding, Outcome, Results, Status
 
-_ORDER = ("pass", "inconclusive", "fail")
-
 
 @dataclass(frozen=True)
 class Comparison:
@@ -26,7 +24,7 @@ class Comparison:
 
     @property
     def status(self) -> Status:
-        return max((change.status for change in self.changes.values()), key=_ORDER.index, default="pass")
+        return max((change.status for change in self.changes.values()), key=wording.RANKS.__getitem__, default="pass")
 
     @property
     def verdict(self) -> str:
@@ -88,7 +86,7 @@ def _findings(run: StoredRun) -> dict[str, Finding]:
 
 def print_changes(found: Comparison) -> None:
     console = Console(highlight=False, soft_wrap=True)
-    for name, change in sorted(found.changes.items(), key=lambda item: _ORDER.index(item[1].status)):
+    for name, change in sorted(found.changes.items(), key=lambda item: wording.RANKS[item[1].status]):
         kind = (change.kind, "dim") if change.status == "pass" else (change.kind.upper(), STYLES[change.status])
         console.print(Text.assemble(kind, "  ", (name, "bold"), "\n    ", change.detail))
         if name in found.commands:
@@ -100,7 +98,7 @@ def markdown(found: Comparison) -> str:
     lines = [f"### wfverify: {found.verdict.lower()}"]
     if found.changes:
         lines += ["", "| Check | Change | Detail |", "|---|---|---|"]
-    for name, change in sorted(found.changes.items(), key=lambda item: -_ORDER.index(item[1].status)):
+    for name, change in sorted(found.changes.items(), key=lambda item: -wording.RANKS[item[1].status]):
         kind = change.kind if change.status == "pass" else f"**{change.kind}**"
         lines.append(f"| {_markdown_text(name)} | {kind} | {_markdown_text(change.detail)} |")
     if commands := found.commands.values():

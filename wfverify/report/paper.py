@@ -12,7 +12,7 @@ from pylatexenc.latexencode import unicode_to_latex
 from wfverify import storage
 from wfverify.report import figures, ranges, speed, wording
 from wfverify.report.speed_figures import speed_figures
-from wfverify.results import Figure, Outcome, Results, Table
+from wfverify.results import Figure, Finding, Outcome, Results, Table
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 _PRINTED = ("check", "verdict", "error", "tolerance", "draws", "noise", "unit")
@@ -29,8 +29,10 @@ def _export_results(run: Results, folder: Path) -> None:
     methods = wording.methods(run)
     storage.write(folder / "methods.txt", methods + "\n")
     storage.write(folder / "methods.tex", latex_text(methods) + "\n")
-    checks = _checks(run)
-    _write_table(_columns(checks, _PRINTED), folder / "checks", numbers=checks)
+    rows = list(map(_check_row, run.findings))
+    caption = f"{wording.verdict(run)}. Chance may have moved an error by as much as its noise."
+    printed = _table("Checks", caption, [{name: row[name] for name in _PRINTED} for row in rows])
+    _write_table(printed, folder / "checks", numbers=_table("Checks", caption, rows))
     if tracks := ranges.overview(run):
         storage.write(folder / "where-it-holds.pdf", figures.draw_tracks(tracks, "pdf"))
         storage.write(folder / "where-it-holds.csv", csv_table(_probes(run)))
@@ -132,36 +134,24 @@ def _table(title: str, caption: str, rows: list[dict[str, str | float | None]]) 
     return Table(title=title, caption=caption, columns=list(rows[0]) if rows else [], rows=cells)
 
 
-def _columns(table: Table, names: tuple[str, ...]) -> Table:
-    kept = [index for index, name in enumerate(table.columns) if name in names]
-    columns, *rows = ([row[index] for index in kept] for row in _lines(table))
-    return table.model_copy(update={"columns": columns, "rows": rows})
-
-
-def _checks(run: Results) -> Table:
-    rows: list[dict[str, str | float | None]] = []
-    for finding in run.findings:
-        outcome = finding.outcome or Outcome(passed=False, summary=wording.summary(finding))
-        rows.append(
-            {
-                "check": finding.name,
-                "verdict": wording.status(finding),
-                "error": outcome.error,
-                "tolerance": outcome.tolerance,
-                "draws": outcome.draws,
-                "noise": outcome.noise,
-                "smallest fault": outcome.smallest_fault,
-                "unit": outcome.unit,
-                "parameters": json.dumps(finding.parameters, ensure_ascii=False),
-                "tests": "; ".join(outcome.tests),
-                "claim": finding.claim,
-                "summary": outcome.summary,
-                "likely cause": outcome.cause,
-                "not covered": "; ".join(outcome.not_covered),
-            }
-        )
-    caption = f"{wording.verdict(run)}. Chance may have moved an error by as much as its noise."
-    return _table("Checks", caption, rows)
+def _check_row(finding: Finding) -> dict[str, str | float | None]:
+    outcome = finding.outcome or Outcome(passed=False, summary=wording.summary(finding))
+    return {
+        "check": finding.name,
+        "verdict": wording.status(finding),
+        "error": outcome.error,
+        "tolerance": outcome.tolerance,
+        "draws": outcome.draws,
+        "noise": outcome.noise,
+        "smallest fault": outcome.smallest_fault,
+        "unit": outcome.unit,
+        "parameters": json.dumps(finding.parameters, ensure_ascii=False),
+        "tests": "; ".join(outcome.tests),
+        "claim": finding.claim,
+        "summary": outcome.summary,
+        "likely cause": outcome.cause,
+        "not covered": "; ".join(outcome.not_covered),
+    }
 
 
 def _probes(run: Results) -> Table:

@@ -1,10 +1,10 @@
 """Stored timings as tables, for the terminal, the page and a paper."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 
 from wfverify.bench import estimates
 from wfverify.bench.estimates import Interval
-from wfverify.bench.timings import CONFIDENCE, Target, Timing, Timings
+from wfverify.bench.timings import CONFIDENCE, Timing, Timings
 from wfverify.report import wording
 from wfverify.results import Table
 
@@ -59,30 +59,23 @@ def absence(case: Timing) -> str:
     return f"{_state(case)}: {case.skipped or case.fault}"
 
 
-def _goal(target: Target) -> str:
-    return f"≥ {target.limit:.3g}× {target.baseline}" if target.baseline else f"≤ {duration(target.limit)}"
-
-
-def _target_rows(run: Timings) -> Iterator[Row]:
-    for name, case in run.cases.items():
-        for target in case.targets:
-            measured, met = estimates.against(case, target)
-            if measured is None:
-                why = f"{target.baseline} cannot run here" if case.counts else absence(case)
-                yield [name, _goal(target), why, "not measured"]
-            else:
-                close = ", within noise" if measured.low <= target.limit <= measured.high else ""
-                shown = multiple(measured) if target.baseline else timed(case)
-                yield [name, _goal(target), shown, ("met" if met else "MISSED") + close]
-
-
 def targets_table(run: Timings) -> Table:
+    rows: list[Row] = []
+    for name, case, target, measured, met in estimates.against_targets(run):
+        goal = f"≥ {target.limit:.3g}× {target.baseline}" if target.baseline else f"≤ {duration(target.limit)}"
+        if measured is None:
+            why = f"{target.baseline} cannot run here" if case.counts else absence(case)
+            rows.append([name, goal, why, "not measured"])
+        else:
+            close = ", within noise" if measured.low <= target.limit <= measured.high else ""
+            shown = multiple(measured) if target.baseline else timed(case)
+            rows.append([name, goal, shown, ("met" if met else "MISSED") + close])
     return Table(
         title="The project's targets",
         caption="A multiple is of the baseline's speed, in the same rounds. The floor is NumPy's gamma draws, "
         f"normalised, with no lineage count to draw. {INTERVALS}",
         columns=["case", "target", "measured", "verdict"],
-        rows=list(_target_rows(run)),
+        rows=rows,
     )
 
 
@@ -179,12 +172,10 @@ def timing_numbers(run: Timings) -> Table:
 
 def target_numbers(run: Timings) -> Table:
     rows: list[Row] = []
-    for name, case in run.cases.items():
-        for target in case.targets:
-            measured, met = estimates.against(case, target)
-            unit = f"times the speed of {target.baseline}, at least" if target.baseline else "seconds, at most"
-            judged = "met" if met else "missed"
-            rows.append([name, target.limit, unit, *_cells(measured), judged if measured else "not measured"])
+    for name, _, target, measured, met in estimates.against_targets(run):
+        unit = f"times the speed of {target.baseline}, at least" if target.baseline else "seconds, at most"
+        judged = "met" if met else "missed"
+        rows.append([name, target.limit, unit, *_cells(measured), judged if measured else "not measured"])
     columns = ["case", "target", "unit", "measured", "low", "high", "verdict"]
     return Table(title="Targets", caption=INTERVALS, columns=columns, rows=rows)
 
@@ -223,7 +214,7 @@ def verdict(run: Timings) -> str:
         parts.append(f"{wrong} wrong or broken")
     if skipped := sum(bool(case.skipped) for case in cases):
         parts.append(f"{skipped} skipped")
-    if judged := [estimates.against(case, target) for case in cases for target in case.targets]:
+    if judged := [(measured, met) for *_, measured, met in estimates.against_targets(run)]:
         parts.append(f"{sum(met for _, met in judged)} of {wording.counted(len(judged), 'target')} met")
     if unmeasured := sum(measured is None for measured, _ in judged):
         parts.append(f"{unmeasured} not measured")

@@ -117,12 +117,9 @@ def _print_indented(console: Console, text: Text) -> None:
 def _print_timings(console: Console, run: Timings) -> None:
     if not console.is_terminal:
         console.width = 500  # A log is searched, so each case stays on one line.
-    cases = run.cases.values()
-    judged = [(case, *estimates.against(case, target)) for case in cases for target in case.targets]
-    _print_table(console, speed.cases_table(run), [bool(case.fault) for case in cases])
-    _print_table(
-        console, speed.targets_table(run), [bool(case.fault or (seen and not met)) for case, seen, met in judged]
-    )
+    missed = [bool(case.fault or (seen and not met)) for _, case, _, seen, met in estimates.against_targets(run)]
+    _print_table(console, speed.cases_table(run), [bool(case.fault) for case in run.cases.values()])
+    _print_table(console, speed.targets_table(run), missed)
     console.print(Text(f"{run.label}: {wording.hardware(run.machine, run.device)}", "dim"))
     console.print(Text(f"{speed.verdict(run)}, in {run.seconds:.0f} s.", "bold" if run.passed else "bold red"))
 

@@ -8,8 +8,9 @@ from collections.abc import Iterable, Mapping
 from pydantic import JsonValue
 
 from wfverify.report.sentences import faults, unit_name
-from wfverify.results import Finding, Machine, Outcome, Provenance, Results
+from wfverify.results import Finding, Machine, Outcome, Provenance, Results, Status
 
+RANKS: dict[Status, int] = {"pass": 0, "inconclusive": 1, "fail": 2}
 _SYMBOLS = {"psi": "ψ", "psis": "ψ", "pi": "π", "tau": "τ", "taus": "τ"}
 _LONGEST_LIST = 5
 _MOST_GAPS_NAMED = 4
@@ -54,15 +55,14 @@ def verdict(*runs: Results) -> str:
 
 def tone(*runs: Results) -> str:
     """The worst status of any check. A run of none has shown nothing."""
-    statuses = {finding.status for run in runs for finding in run.findings}
-    if "fail" in statuses:
+    if any(finding.status == "fail" for run in runs for finding in run.findings):
         return "fail"
     return "pass" if all(run.passed for run in runs) else "inconclusive"
 
 
 def severity(finding: Finding) -> tuple[int, float]:
     """Sorts passes, then inconclusive checks, then failures; and each by its error as a share of what may pass."""
-    rank, outcome = ("pass", "inconclusive", "fail").index(finding.status), finding.outcome
+    rank, outcome = RANKS[finding.status], finding.outcome
     if outcome is None or outcome.error is None:
         return rank, 0.0 if finding.passed else math.inf
     limit = (outcome.tolerance or 0) + (outcome.noise or 0)
