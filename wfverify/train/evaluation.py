@@ -1,7 +1,7 @@
 """A model's negative ELBO in each limit, on letters that it was not trained on."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -46,9 +46,7 @@ def held_out(model: Model, data: Sequences) -> Sequences:
     return data.select(~seen).without_runs()
 
 
-def evaluate(
-    model: Model, data: Sequences | None = None, *, draws: int = 10**6, rng: Any = None, limits: Sequence[str] = LIMITS
-) -> Evaluation:
+def evaluate(model: Model, data: Sequences | None = None, *, draws: int = 10**6, rng: Any = None) -> Evaluation:
     """Score `held_out(model, data)`, or fresh sequences of the built-in source, with about `draws` noisy letters."""
     rng, length = np.random.default_rng(rng), model.settings.length
     if data is None:
@@ -82,9 +80,9 @@ def evaluate(
     tokens, mask = (torch.from_numpy(array).to(model.device).tile(copies, 1) for array in (rows, known))
     passes = max(round(wanted / len(tokens)), 1 + math.ceil(FREEDOM / (len(tokens) // STRATA)))
     options: dict[str, Any] = {"mask": mask, "rng": rng, "passes": passes, "batch": batch}
-    gaps = {
+    gaps: dict[str, Estimate] = {
         limit: compare_predictors(process_of(limit, model.letters), model.network, predictor, tokens, **options).gap
-        for limit in limits
+        for limit in LIMITS
     }
     return Evaluation(next(iter(scores.values())), gaps, scores, letters, rows.size - letters)
 

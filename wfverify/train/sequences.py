@@ -4,7 +4,7 @@ import hashlib
 import math
 import re
 from array import array
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Literal
 
@@ -34,6 +34,7 @@ class Sequences:
     codes: np.ndarray
     starts: np.ndarray
     sizes: np.ndarray
+    _tallies: dict[int, np.ndarray] = field(default_factory=dict, init=False)
 
     @cached_property
     def fingerprints(self) -> np.ndarray:
@@ -97,10 +98,6 @@ class Sequences:
         for row, start, size in zip(rows, self.starts.tolist(), self.sizes.tolist(), strict=True):
             row[:size] = self.codes[start : start + size]
         return rows
-
-    @cached_property
-    def _tallies(self) -> dict[int, np.ndarray]:
-        return {}
 
     def _parts_before(self, length: int) -> np.ndarray:
         """Kept for each length, so that a step's cost does not grow with the number of records."""

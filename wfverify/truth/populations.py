@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
-from typing import Literal
+from typing import ClassVar, Literal
 
 import numpy as np
 
@@ -37,6 +37,8 @@ class Population:
     largest_exact: int = chain.MOST_DENSE_COPIES
     """Past this many copies, the diffusion is preferred."""
 
+    moments: ClassVar[None] = None
+
     @property
     def psi(self) -> float:
         return 2 * self.copies * self.mutation
@@ -48,10 +50,6 @@ class Population:
     @property
     def letters(self) -> int:
         return len(self.pi)
-
-    @property
-    def moments(self) -> None:
-        return None
 
     @property
     def intervals(self) -> tuple[tuple[int, int], ...]:

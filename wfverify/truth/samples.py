@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 from scipy.special import gammaln, roots_legendre, xlog1py, xlogy
@@ -26,13 +27,11 @@ class Sampled:
     lattice: int
     """The size of the sample."""
 
+    moments: ClassVar[None] = None
+
     @property
     def letters(self) -> int:
         return self.whole.letters
-
-    @property
-    def moments(self) -> None:
-        return None
 
     @property
     def rounding(self) -> float:

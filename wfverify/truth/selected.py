@@ -55,14 +55,5 @@ class SelectedDiffusion:
     def cdf(self, group: Group, t: np.ndarray) -> np.ndarray:
         pair = [group[0], min(set(range(self.letters)) - set(group))]
         selection = None if self.selection is None else np.array(self.selection)[np.ix_(pair, pair)]
-        within, total = (t >= 0) & (t < 1), np.where(t < 1, 0.0, 1.0)
-        total[within] = selected_cdf(
-            t[within],
-            lumped(self.x0, group),
-            self.tau,
-            psi=self.psi,
-            pi=lumped(self.pi, group),
-            selection=selection,
-            epochs=self.epochs,
-        )
-        return total
+        x0, pi = lumped(self.x0, group), lumped(self.pi, group)
+        return selected_cdf(t, x0, self.tau, psi=self.psi, pi=pi, selection=selection, epochs=self.epochs)
