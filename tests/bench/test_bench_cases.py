@@ -16,7 +16,7 @@ from wfverify.bench.paths import Bridge, ReverseStep, Selection, Trajectory
 from wfverify.bench.programs import BusyTraining, ColdRunCommand, FirstCall, FirstStep, Program, RunCommand
 from wfverify.bench.samplers import Sampling
 from wfverify.bench.stage import Skip, TimingStage, using_threads
-from wfverify.bench.values import DensityValue, Evidence, LineageLaw
+from wfverify.bench.values import DensityValue, Evidence, LineageLaw, ZipfEvidence
 from wfverify.bench.work import Batch, Work
 
 
@@ -108,6 +108,14 @@ def test_a_wrong_call_cannot_win(stage, monkeypatch, work, call, fault):
     assert TimedCase("", work).check(stage).passed
     plant(monkeypatch, call, fault)
     assert not TimedCase("", work).check(stage).passed
+
+
+@pytest.mark.parametrize("kind", [Evidence, ZipfEvidence, DensityValue, LineageLaw])
+def test_a_truth_takes_its_parameters_from_the_case_and_not_from_the_process(stage, monkeypatch, kind):
+    case = TimedCase("", kind(Batch(shape=(20,), tau=0.1)))
+    assert case.check(stage).passed
+    monkeypatch.setattr("wfverify.checks.case._wright_fisher", lambda psi, pi: WrightFisher(1.05 * psi, pi))
+    assert not case.check(stage).passed
 
 
 @pytest.mark.parametrize("start", ["letters", "interior"])
