@@ -9,6 +9,7 @@ import pytest
 from wfverify import WrightFisher
 from wfverify.checks.context import Context
 from wfverify.checks.scan import LETTER_RATIO, POINT_RATIO
+from wfverify.checks.statistics.measure import OFF_SIMPLEX
 from wfverify.checks.subject import Request, judge_method
 from wfverify.checks.sweep import time_grid
 from wfverify.testing import assert_sampler
@@ -124,6 +125,11 @@ def test_the_error_that_a_pass_would_catch_is_caught(scope, wrong):
         return np.where(stays[..., None], np.eye(4)[tokens], right(tokens, tau, seed))
 
     assert judged(draw).status == "fail"
+
+
+def test_a_nan_fails_though_only_short_rows_have_it():
+    outcome = judged(lambda s, t, seed: right(s, t, seed) * (np.nan if s.shape[1] == 4 else 1))
+    assert (outcome.status, outcome.unit) == ("fail", OFF_SIMPLEX)
 
 
 def test_too_few_draws_are_inconclusive():

@@ -64,7 +64,7 @@ class Scan:
         special = [0, len(pi) - 1, int(np.argmax(pi)), int(np.argmin(pi))]
         letters = list(dict.fromkeys([*special, *context.rng.permutation(len(pi)).tolist()]))
         self.order = np.array(letters) if points is None else np.arange(len(points))
-        self._why_invalid = ""
+        self._why_invalid, self._validity = "", np.zeros((2, len(times)), int)  # Invalid and valid draws, by time.
         self._parts: list[dict[str, np.ndarray]] = []
         self._groups: dict[tuple[int, int], list[Group]] = {}
 
@@ -80,21 +80,18 @@ class Scan:
         return (start[..., None] == np.arange(len(self.pi))) * 1.0 if self.points is None else self.points[start]
 
     def add(self, batch: Batch, states: np.ndarray) -> np.ndarray:
-        if not batch.short:
-            self._keep(batch, states)
-        with np.errstate(invalid="ignore", over="ignore"):
-            return motion(states, self.x0(batch.start))
-
-    def _keep(self, batch: Batch, states: np.ndarray) -> None:
         start, time = batch.start.ravel(), batch.time.repeat(batch.start.shape[1])
         with np.errstate(invalid="ignore", over="ignore"):
             x = states.reshape(len(start), -1).astype(np.float64)
-            valid = on_simplex(x.T, self.precision)
+            valid, features = on_simplex(x.T, self.precision), motion(states, self.x0(batch.start))
+        np.add.at(self._validity, (valid.astype(int), time), 1)
         if not valid.all():
             self._why_invalid = self._why_invalid or symptoms.why_off_simplex(x, self.precision)
             x[~valid] = 0
-        part = self._from_letters(start, x) if self.points is None else self._from_points(start, time, x)
-        self._parts.append(part | {"start": start, "time": time, "valid": valid})
+        if not batch.short:
+            part = self._from_letters(start, x) if self.points is None else self._from_points(start, time, x)
+            self._parts.append(part | {"start": start, "time": time, "valid": valid})
+        return features
 
     def _from_letters(self, start: np.ndarray, x: np.ndarray) -> dict[str, np.ndarray]:
         """The mass that has left the start, and how it is shared: by one other letter, or by all up to that one."""
@@ -217,11 +214,11 @@ class Scan:
     def outcome(self, sweep: Sweep, draw: Draw, track: Track) -> Outcome:
         """Runs the sweep, and judges it."""
         dependence = sweep.run(draw, self, self.context.rng, "one lineage count")
-        time, valid = self._all["time"], self._all["valid"]
+        valid = self._all["valid"]
         law = [counts for counts, _ in self._counts(valid).values()] if valid.any() else []
         total = sum(counts.weight for counts in law)
         law = [replace(counts, weight=counts.weight / total) for counts in law]
-        bad, tried = np.bincount(time, ~valid), np.bincount(time)
+        bad, tried = self._validity[0], self._validity.sum(axis=0)
         times = self.times[np.flatnonzero(tried)]
         invalid = off_simplex(bad[tried > 0], tried[tried > 0], tau=times, cause=self._why_invalid)
         gaps = [sentences.untested_times("τ", times.tolist()), *sweep.not_covered]
