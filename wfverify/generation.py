@@ -1,5 +1,6 @@
 """Sequences from a predictor, by reverse steps from the prior or from a given state."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -59,7 +60,8 @@ def generate(
     shape : (sequences, length), optional
         By default that of `start`, `fixed` or `mask`.
     steps : int, optional
-        200 by default. They are short where the loss is large.
+        200 by default. They are short where the loss is large. Under masking, a row with no more unknown letters
+        than this opens them one at a time, which is exact.
     rng : Generator, seed or None
     like : array, optional
         The predictor's input and the result have the kind and device of this, or of `start`, `fixed` or `mask`.
@@ -102,27 +104,35 @@ def generate(
     """
     if start is not None and times is None and tau_max is None:
         raise ValueError("start needs the time of that state: pass tau_max or times")
-    grid = _default_grid(process, steps, tau_min, tau_max) if times is None else _read_grid(times)
     if times is not None and (steps, tau_min, tau_max) != (None, None, None):
         raise ValueError("times replaces steps, tau_min and tau_max: pass one or the others")
+    if times is None:
+        steps = inputs.whole_number("steps", STEPS if steps is None else steps, 1, 10**7)
+        grid = _default_grid(process, steps, tau_min, tau_max)
+    else:
+        grid, steps = _read_grid(times), 0
+    predictor = as_predictor(predictor, process)
+    guide = guide if guide is None or isinstance(guide, Predictor) else _plain_guide(guide)
     with locate(like, start, fixed, mask) as place:
         start, fixed, mask = (None if each is None else place.take(each) for each in (start, fixed, mask))
         sequences, length = shape = _read_shape(shape, start, fixed, mask)
         mask = None if mask is None else read_mask(place, mask, shape)
-        fixed = None if fixed is None else _read_fixed(place, fixed, mask, process.letters)
+        own, fixed = fixed, None if fixed is None else _read_fixed(place, fixed, mask, process.letters)
+        if fixed is not None and predictor.mask_id is not None and (fixed == predictor.mask_id).any():
+            raise ValueError(f"fixed holds mask_id={predictor.mask_id}: mark the letters to draw with -1")
         extras = read_extras(extras, sequences)
         if batch is None:
             batch = max(BATCH_NUMBERS // max(length * process.letters, 1), 1)
         batch = inputs.whole_number("batch", batch, 1, 2**31)
         dtype, rng = input_type(place, dtype), inputs.host_generator(place, rng)
-        walk = _Walk(place, process, as_predictor(predictor), guide, grid, dtype, rng, return_states)
+        walk = _Walk(place, process, predictor, guide, grid, steps, dtype, rng, return_states)
         if fixed is not None:
             with place.no_gradient():
                 walk.check_sees(fixed)
 
         tokens, paths = place.xp.empty(shape, np.int64), []
         for rows in (slice(first, first + batch) for first in range(0, sequences, batch)):
-            given = (None if each is None else each[rows] for each in (start, fixed, mask))
+            given = (None if each is None else each[rows] for each in (start, fixed, mask, own))
             paths.append(walk.fill(tokens[rows], *given, extras=cut_extras(extras, rows)))
         if not return_states:
             return place.give(tokens)
@@ -137,52 +147,94 @@ class _Walk:
     place: Place
     process: Process
     predictor: Predictor
-    guide: PredictorLike | None
+    guide: Predictor | None
     grid: np.ndarray
+    most_exact: int
+    """Under masking, a row with up to so many unknown letters leaves the grid for their true times."""
     dtype: np.dtype
     rng: np.random.Generator
     keeps_states: bool
 
     def fill(
-        self, tokens: Array, start: Array | None, fixed: Array | None, mask: Array | None, *, extras: Extras
+        self,
+        tokens: Array,
+        start: Array | None,
+        fixed: Array | None,
+        mask: Array | None,
+        own: Array | None,
+        *,
+        extras: Extras,
     ) -> list[Array]:
         """Write the letters into `tokens`, and return the state at each time if those are kept."""
-        place, process, xp = self.place, self.process, self.place.xp
-        times, states = self.grid[self.grid > 0].tolist(), []
-
-        def batch_at(state: Array, tau: float) -> NoisyBatch:
-            if mask is not None:  # As in training, where padding is noised as letter 0.
-                state[~mask] = place.take(process.noise(xp.zeros_like(tokens[~mask]), tau, rng=self.rng))
-            noisy = NoisyBatch(place, process, state, np.full((len(tokens), 1), tau), self.dtype, mask, fixed)
-            if self.keeps_states:
-                states.append(noisy.shown("state"))
-            return noisy
-
+        place, process, times = self.place, self.process, self.grid[self.grid > 0].tolist()
         if start is None:
             state = process.sample_prior(tokens.shape, times[0], rng=self.rng, dtype=np.float64, like=tokens)
         else:
             state = start.astype(np.float64 if process.continuous or start.dtype.kind == "f" else np.int64)
-        for tau, earlier in zip(times, [*times[1:], None], strict=True):
-            noisy = batch_at(state, tau)
-            logits, guidance = noisy.logits(self.predictor, extras), self._guidance(noisy, extras)
-            if earlier is not None:
-                state = noisy.seen.reverse_step(logits, earlier, rng=self.rng, guidance=guidance)
-        tokens[:] = draws.categorical(place, inputs.seed_key(self.rng), noisy.seen.posterior(logits, guidance))
-        place.holds(tokens >= 0)  # Under `no_wait`, bad input at any step has led to a posterior of NaN.
-        if self.grid[-1] == 0:
-            batch_at(place.take(process.noise(tokens, 0.0)), 0.0)
+        first = NoisyBatch(place, process, state, np.full((len(tokens), 1), times[0]), self.dtype, mask, fixed, own)
+        tokens[:], states = (self._unmask if process.masking_rate else self._step_down)(first, times, extras)
+        place.holds(tokens >= 0)  # Under `no_wait`, bad input at any step has led to a letter of −1.
+        if self.grid[-1] == 0 and self.keeps_states:
+            letters = tokens if mask is None else tokens * mask
+            states.append(first.moved(place.take(process.noise(letters, 0.0)), 0.0).shown("state"))
         if fixed is not None:
-            tokens[:] = xp.where(fixed >= 0, fixed, tokens)
+            tokens[:] = place.xp.where(fixed >= 0, fixed, tokens)
         if mask is not None:
             tokens[~mask] = PADDING
         return states
 
+    def _step_down(self, noisy: NoisyBatch, times: list[float], extras: Extras) -> tuple[Array, list[Array]]:
+        """The letters and the states, by a reverse step to each time and a draw from the last posterior."""
+        place, state, mask, states = self.place, noisy.state, noisy.mask, []
+        for tau, earlier in zip(times, [*times[1:], None], strict=True):
+            if mask is not None:  # As in training, where padding is noised as letter 0.
+                zeros = place.xp.zeros(mask.shape, np.int64)[~mask]
+                state[~mask] = place.take(self.process.noise(zeros, tau, rng=self.rng))
+            noisy = noisy.moved(state, tau)
+            if self.keeps_states:
+                states.append(noisy.shown("state"))
+            with place.no_gradient():
+                logits = noisy.logits(self.predictor, noisy.ask(self.predictor, extras))
+            guidance = self._guidance(noisy, extras)
+            if earlier is not None:
+                state = noisy.seen.reverse_step(logits, earlier, rng=self.rng, guidance=guidance)
+        return draws.categorical(place, inputs.seed_key(self.rng), noisy.seen.posterior(logits, guidance)), states
+
+    def _unmask(self, first: NoisyBatch, times: list[float], extras: Extras) -> tuple[Array, list[Array]]:
+        """The same under masking. When a mask opens does not depend on the letters, so those times are drawn first.
+
+        Each call of the predictor then takes every row to its own next opening, and only those logits are read.
+        """
+        place, xp, rate, hidden = self.place, self.place.xp, self.process.masking_rate, self.process.letters
+        letters = inputs.letters(place, first.state, hidden + 1, "start", ~first.ignored)
+        if self.predictor.mask_id is not None:
+            letters[(letters == self.predictor.mask_id) & ~first.ignored] = hidden
+        unknown = place.host(letters == hidden)
+        opens = -np.log1p(self.rng.random(unknown.shape) * np.expm1(-rate * times[0])) / rate
+        padding = np.zeros_like(unknown) if first.mask is None else ~place.host(first.mask)
+
+        def batch(masked: np.ndarray, tau: Any) -> NoisyBatch:
+            """Padding is letter 0, noised as in training."""
+            masked = place.take(masked | (padding & (opens <= tau)))
+            return first.moved(xp.where(masked, hidden, xp.maximum(letters, 0)), tau)
+
+        # On the grid, a mask is drawn at the last time before it opens, together with the others of that step.
+        on_grid = np.take(times[::-1], np.searchsorted(times[::-1], opens), mode="clip")
+        asked = np.where(unknown.sum(axis=1, keepdims=True) <= self.most_exact, opens, on_grid)
+        waiting = unknown.copy()
+        while waiting.any():
+            tau = asked.max(axis=1, keepdims=True, where=waiting, initial=0)
+            noisy, at = batch(waiting, np.maximum(tau, times[-1])), np.nonzero(waiting & (asked == tau))
+            with place.no_gradient():
+                logits = noisy.logits(self.predictor, noisy.ask(self.predictor, extras), at)
+            where, guidance, waiting[at] = tuple(map(place.take, at)), self._guidance(noisy, extras), False
+            options: dict[str, Any] = {"rng": self.rng, "guidance": None if guidance is None else guidance[where]}
+            # A step to time 0, from any time, opens them all.
+            letters[where] = self.process.reverse_step(logits, letters[where], 1 / rate, 0.0, **options)
+        return letters, [batch(unknown & (opens <= tau), tau).shown("state") for tau in times if self.keeps_states]
+
     def _guidance(self, noisy: NoisyBatch, extras: Extras) -> Array | None:
-        if self.guide is None:
-            return None
-        if isinstance(self.guide, Predictor):
-            return noisy.ask(self.guide, extras, name="guide")
-        return noisy.ask(Predictor(self.guide, takes=("evidence",)), {}, name="guide")
+        return None if self.guide is None else noisy.read(noisy.ask(self.guide, extras, name="guide"), 0)
 
     def check_sees(self, fixed: Array) -> None:
         """Only under masking do the state and one τ show that a letter is known for sure."""
@@ -197,8 +249,12 @@ class _Walk:
             )
 
 
-def _default_grid(process: Process, steps: int | None, tau_min: float | None, tau_max: float | None) -> np.ndarray:
-    steps = inputs.whole_number("steps", STEPS if steps is None else steps, 1, 10**7)
+def _plain_guide(guide: Callable[..., Array]) -> Predictor:
+    """A bare function gets the evidence, and no extras."""
+    return Predictor(lambda evidence, /, **_extras: guide(evidence), takes=("evidence",))
+
+
+def _default_grid(process: Process, steps: int, tau_min: float | None, tau_max: float | None) -> np.ndarray:
     wanted, _ = process._time_law(tau_min, tau_max).quantile(np.linspace(1, 0, steps + 1))
     if tau_max is not None:
         wanted[0] = tau_max

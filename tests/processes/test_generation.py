@@ -68,6 +68,53 @@ def test_a_predictor_of_the_state_inpaints_only_if_it_can_tell_what_is_fixed(pro
     assert follows(tokens[:, [1]], source_law(3)[2, :, 1])
 
 
+@pytest.mark.parametrize(("steps", "exact"), [(4, True), (3, False)])
+def test_masking_is_exact_with_a_step_for_each_unknown_letter(steps, exact):
+    """Rows with four and with two unknown letters share each call."""
+    calls, fixed = [], np.tile([[-1, -1, -1, -1], [-1, 1, -1, 2]], (30_000, 1))
+
+    def predictor(features):
+        calls.append(len(features))
+        return SOURCE.predict(features)
+
+    tokens = generate(MASKING, predictor, fixed=fixed, steps=steps, rng=0)
+    assert follows(tokens[::2], source_law(4)) == exact
+    assert follows(tokens[1::2, ::2], source_law(4)[:, 1, :, 2])
+    assert len(calls) <= 4
+
+
+def test_a_source_that_repeats_one_letter_is_generated():
+    tokens = generate(MASKING, MarkovChain(np.eye(3), PI).predict, (2000, 30), rng=0)
+    assert (tokens == tokens[:, :1]).all()
+    assert follows(tokens[:, :1], PI)
+
+
+@pytest.mark.parametrize("options", [{"tau_max": 0.6}, {"times": [0.6, 0.25, 0.1]}])
+def test_masks_open_at_their_true_times_or_on_the_callers_grid(options):
+    """The network's letter is 1 with a chance of the masked share, and else 0. So it records the time of the call."""
+    process, calls = Discrete(2 * rates.absorbing(3)), []
+
+    def network(state, tau):
+        calls.append(tau)
+        share = np.broadcast_to(-np.expm1(-2 * tau), state.shape)
+        return np.stack([1 - share, share, 0 * share], axis=-1)
+
+    predictor, start = Predictor(network, ("state", "tau"), "posterior"), np.tile([3, 2, 3], (40_000, 1))
+    tokens = generate(process, predictor, start=start, rng=0, **options)
+    shares = -np.expm1(-2 * np.array([0.6, 0.25, 0.1, 0]))
+    chance = shares[0] / 2 if "tau_max" in options else -np.diff(shares) @ shares[:-1] / shares[0]
+    assert follows(tokens[:, ::2], np.outer(*[[1 - chance, chance]] * 2))
+    assert (tokens[:, 1] == 2).all()
+    assert len(calls) == 2
+    assert "tau_max" in options or np.unique(calls).tolist() == [0.1, 0.25, 0.6]
+
+
+@pytest.mark.parametrize("shape", [(0, 3), (2, 0)])
+@pytest.mark.parametrize("process", [UNIFORM, MASKING], ids=repr)
+def test_nothing_may_be_generated(process, shape):
+    assert generate(process, np.zeros_like, shape, steps=2).shape == shape
+
+
 def test_rows_have_their_own_lengths_labels_and_batches():
     lengths, calls = np.array([3, 1, 4, 2, 4]), []
     mask, labels = np.arange(4) < lengths[:, None], np.arange(5) % 3

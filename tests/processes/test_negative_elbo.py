@@ -1,8 +1,11 @@
 from itertools import product
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
+from scipy.integrate import quad
+from scipy.special import log_softmax
 from scipy.stats import binom, t
 
 from wfverify import (
@@ -13,6 +16,7 @@ from wfverify import (
     MutationOnly,
     WrightFisher,
     compare_predictors,
+    elbo_noise,
     generate,
     negative_elbo,
     rates,
@@ -23,21 +27,79 @@ PI = [0.5, 0.3, 0.2]
 SOURCE = MarkovChain([[0.8, 0.15, 0.05], [0.1, 0.7, 0.2], [0.3, 0.1, 0.6]])
 TOKENS = SOURCE.sample((40, 12), rng=0)
 UNIFORM = Discrete(rates.uniform(3))
+MASKING = Discrete(rates.absorbing(3))
+LIMITS = [UNIFORM, MASKING, Gaussian.limit_of(rates.uniform(3)), WrightFisher(4.0, PI)]
+EXACT = Predictor(SOURCE.predict, repeat_rows=True)
 
 
-@pytest.mark.parametrize(
-    "process",
-    [Discrete(rates.absorbing(3)), Gaussian.limit_of(rates.uniform(3)), WrightFisher(4.0, PI)],
-    ids=repr,
-)
-def test_the_standard_error_covers_the_truth_as_often_as_it_says(process):
-    tokens, seeds = TOKENS[:16, :6], 150
-    truth = SOURCE.negative_log_likelihood(tokens)
-    estimates = [negative_elbo(process, SOURCE.predict, tokens, rng=seed, passes=32) for seed in range(seeds)]
-    scores = np.array([(estimate.mean - truth) / estimate.stderr for estimate in estimates])
-    assert np.sum(np.abs(scores) > t.ppf(0.975, 31)) <= binom.ppf(0.9999, seeds, 0.05)
-    assert 0.8 < scores.std() < 1.3
-    assert abs(scores.mean()) < 0.35
+@pytest.mark.parametrize("process", LIMITS, ids=repr)
+def test_the_standard_errors_cover_the_truth_as_often_as_they_say(process):
+    """Rows differ in length and in their prompt."""
+    tokens, seeds = TOKENS[:16], 150
+    mask, given = np.arange(12) < 7 + np.arange(16)[:, None] % 6, np.arange(12) < 1 + np.arange(16)[:, None] % 3
+    letters = (mask & ~given).sum(axis=1)
+    joint, prompt = (
+        np.array(
+            [
+                SOURCE.negative_log_likelihood([row], [seen]) * seen.sum()
+                for row, seen in zip(tokens, known, strict=True)
+            ]
+        )
+        for known in (mask, given)
+    )
+    truths = np.r_[np.sum(joint - prompt) / letters.sum(), (joint - prompt) / letters]
+    found = [
+        negative_elbo(process, EXACT, tokens, mask=mask, given=given, rng=seed, passes=50) for seed in range(seeds)
+    ]
+    errors = np.array([[each.mean, *each.per_sequence] for each in found]) - truths
+    stderrs = np.array([[each.stderr, *each.per_sequence_stderr] for each in found])
+    misses = abs(errors) > stderrs * t.ppf(0.975, [[each.freedom, *each.per_sequence_freedom] for each in found])
+    assert (abs(errors.mean(axis=0)) < 4 * errors.std(axis=0) / seeds**0.5).all()
+    for part in (np.s_[:, :1], np.s_[:, 1:]):
+        assert misses[part].sum() <= binom.ppf(0.9999, misses[part].size, 0.05)
+        assert 0.8 < np.sqrt(np.mean(errors[part] ** 2) / np.mean(stderrs[part] ** 2)) < 1.25
+    assert np.average(found[0].per_sequence, weights=letters) == pytest.approx(found[0].mean)
+
+
+def test_masking_has_under_half_the_variance_of_one_row_for_each_number_of_masks():
+    tokens, seeds, rng = SOURCE.sample((1, 64), rng=1), 200, np.random.default_rng(0)
+    masked = (rng.random((seeds, 64, 64)).argsort(axis=-1) <= np.arange(64)[:, None]).reshape(-1, 64)
+    logits = SOURCE.predict(np.where(masked[..., None], 1 / 3, np.eye(3)[tokens]))
+    usual = np.mean(-log_softmax(logits, axis=-1)[:, np.arange(64), tokens[0]], axis=1, where=masked)
+    ours = [negative_elbo(MASKING, EXACT, tokens, passes=64, rng=seed) for seed in range(seeds)]
+    assert ours[0].draws == 64 * 64
+    assert np.var([each.mean for each in ours]) < 0.5 * usual.reshape(seeds, 64).mean(axis=1).var()
+
+
+def test_the_baseline_lowers_the_variance_of_uniform_noise_too(monkeypatch):
+    def variance():
+        return sum(negative_elbo(UNIFORM, EXACT, TOKENS, passes=64, rng=seed).stderr ** 2 for seed in range(8))
+
+    ours = variance()
+    monkeypatch.setattr(elbo_noise, "MOST_TOKENS", 0)
+    assert ours < 0.7 * variance()
+
+
+@pytest.mark.parametrize(("tau_min", "tau_max"), [(1e-3, 8.0), (0.1, 0.3)])
+def test_each_term_of_masking_against_a_sum_over_all_states(tau_min, tau_max):
+    """The network depends on the time and on the other positions, and is no source's exact predictor."""
+    tokens, speed = np.array([0, 2, 1]), 2.5
+
+    def network(state, tau):
+        return np.sin((state + 2 * np.roll(state, 1, axis=1))[..., None] + np.arange(3)) * (1 + 9 * tau[..., None])
+
+    def loss(tau):
+        masked, share = np.array(list(product([False, True], repeat=3))), -np.expm1(-speed * tau)
+        logs = log_softmax(network(np.where(masked, 3, tokens), np.full((8, 1), tau)), axis=-1)
+        return np.where(masked, share, 1 - share).prod(axis=1) @ (-logs[:, range(3), tokens] * masked).mean(axis=1)
+
+    truth = loss(tau_min), quad(lambda tau: speed * loss(tau) / np.expm1(speed * tau), tau_min, tau_max)[0]
+    process, predictor = Discrete(speed * rates.absorbing(3)), Predictor(network, ("state", "tau"), repeat_rows=True)
+    options = {"tau_min": tau_min, "tau_max": tau_max, "passes": 8000}
+    found = [negative_elbo(process, predictor, [tokens], rng=seed, **options) for seed in range(20)]
+    terms = np.array([(each.reconstruction, each.diffusion) for each in found])
+    assert (abs(terms.mean(axis=0) - truth) < 4.5 * terms.std(axis=0) / 20**0.5).all()
+    assert terms.std(axis=0).max() < 0.05
 
 
 @pytest.mark.parametrize(
@@ -115,6 +177,10 @@ def test_a_process_that_never_forgets_is_refused(process):
         ({"tokens": TOKENS[:0]}, "no letter"),
         ({"tokens": TOKENS + 1}, "tokens must be letters"),
         ({"mask": TOKENS}, "mask must be"),
+        ({"given": TOKENS}, "given must be"),
+        ({"given": TOKENS[0] > 0}, r"given must have the shape \(40, 12\)"),
+        ({"given": TOKENS > 0, "mask": TOKENS > 0}, "no letter"),
+        ({"predictor": Predictor(np.zeros_like, ("state",), mask_id=1)}, "mask_id needs the masking process"),
         ({"extras": {"label": np.zeros(39)}}, r"extras\['label'\] must have a row for each of 40"),
         ({"predictor": Predictor(SOURCE.predict, returns="posterior")}, 'say returns="posterior_logits"'),
         ({"passes": 1}, "passes must be"),
@@ -138,9 +204,6 @@ def test_forward_backward_against_enumeration():
         truth[np.arange(4), letters] += chance * evidence.prod() / evidence
     found = np.exp(source.predict(features)[0])
     np.testing.assert_allclose(found / found.sum(axis=1, keepdims=True), truth / truth.sum(axis=1, keepdims=True))
-
-
-LIMITS = [UNIFORM, Discrete(rates.absorbing(3)), Gaussian.limit_of(rates.uniform(3)), WrightFisher(4.0, PI)]
 
 
 def oracle(tokens):
@@ -170,6 +233,101 @@ def test_rows_come_in_order_with_their_extras_and_mask(sequences, batch):
     assert negative_elbo(UNIFORM, Predictor(predictor, takes=("mask",)), tokens, **options).mean < 1e-5
     one_copy = [list(range(sequences))[first : first + batch] for first in range(0, sequences, batch)]
     assert calls == one_copy * 2 * -(-32 // sequences)
+
+
+@pytest.mark.parametrize("process", [UNIFORM, MASKING], ids=repr)
+@pytest.mark.parametrize(
+    ("sequences", "batch", "sizes"), [(1, 24, [24, 24, 16]), (3, 31, [30, 30, 6]), (40, 64, [40] * 2)]
+)
+def test_rows_that_may_be_repeated_fill_the_batch(process, sequences, batch, sizes):
+    tokens, calls = TOKENS[:sequences], []
+
+    def network(state, *, row, name):
+        calls.append(len(state))
+        assert name == [str(number) for number in row.tolist()]
+        return oracle(tokens[row.numpy()])
+
+    extras = {"row": torch.arange(sequences), "name": [str(number) for number in range(sequences)]}
+    pair = Predictor(network, ("state",), repeat_rows=True), lambda _, **_extras: oracle(tokens)
+    found = compare_predictors(process, *pair, tokens, extras=extras, batch=batch, passes=2)
+    assert calls == sizes
+    assert found.first.mean == found.second.mean < 1e-5
+
+
+@pytest.mark.parametrize("process", [*LIMITS, Moran(4.0, PI, 5), MutationOnly(rates.uniform(3), 5)], ids=repr)
+def test_a_predictor_of_the_state_sees_a_prompt_clean(process):
+    def network(state, tau):
+        assert np.array_equal(state[:, :3], np.resize(process.noise(TOKENS[:, :3], 0.0), state[:, :3].shape))
+        features = process.observe(state[:, 3:], tau).features()
+        return SOURCE.predict(np.concatenate([np.eye(3)[TOKENS[:, :3]], features], axis=1))
+
+    given = np.tile(np.arange(5) < 3, (40, 1))
+    found = negative_elbo(process, Predictor(network, ("state", "tau")), TOKENS[:, :5], given=given, rng=0, passes=400)
+    truth = -np.log(SOURCE.transition[TOKENS[:, 2:4], TOKENS[:, 3:5]]).mean()
+    assert abs(found.mean - truth) < 4.5 * found.stderr < 0.1
+
+
+@pytest.mark.parametrize("process", [UNIFORM, MASKING], ids=repr)
+def test_padding_shows_the_callers_token_if_that_is_a_state(process):
+    def network(state):
+        assert (state[:, 1] == 2).all()
+        assert ((state >= 0) & (state < process.states)).all()
+        return np.zeros((*state.shape, 3))
+
+    predictor, mask = Predictor(network, ("state",)), [[1, 0, 0, 0]]
+    assert negative_elbo(process, predictor, [[1, 2, -100, 99]], mask=mask, passes=2).draws == 64
+    assert (generate(process, predictor, fixed=[[-1, 2, -100, 99]], mask=mask, steps=2)[0, 1:] == -1).all()
+
+
+def test_a_row_with_nothing_to_score_or_too_few_rare_losses_claims_nothing():
+    mask = np.arange(12) < np.array([0, 1, 12])[:, None]
+    found = negative_elbo(WrightFisher(0.3, PI), EXACT, TOKENS[:3], mask=mask, passes=600, rng=0)
+    assert np.isnan(found.per_sequence).tolist() == [True, False, False]
+    assert np.isfinite(found.per_sequence_stderr).tolist() == [False, False, True]
+
+
+@pytest.mark.parametrize("process", LIMITS, ids=repr)
+@pytest.mark.parametrize(("length", "passes"), [(2, 2), (2, 16), (3, 12), (1, 200), (8, 4), (8, 26), (50, 4), (100, 2)])
+def test_a_rows_interval_covers_or_is_infinite_however_few_its_letters_and_passes(process, length, passes):
+    tokens = SOURCE.sample((400, length), rng=0)
+    truths = -np.log(np.c_[SOURCE.initial[tokens[:, 0]], SOURCE.transition[tokens[:, :-1], tokens[:, 1:]]]).mean(axis=1)
+    found = negative_elbo(process, SOURCE.predict, tokens, passes=passes, rng=0)
+    misses = abs(found.per_sequence - truths) > t.ppf(0.975, found.per_sequence_freedom) * found.per_sequence_stderr
+    assert misses.sum() <= binom.ppf(0.9999, 400, 0.05)
+    assert np.isfinite(found.per_sequence_stderr).all() or length * passes < 200 * process.rarity or passes == 2
+
+
+def test_an_impossible_letter_spoils_only_its_own_row():
+    logits = np.tile([0, 0, -np.inf], (2, 2, 1))
+    found = negative_elbo(MASKING, lambda _: logits, [[0, 1], [0, 2]], passes=2, rng=0)
+    assert found.per_sequence == pytest.approx([np.log(2), np.inf], abs=1e-5)
+    assert found.mean == np.inf
+
+
+@pytest.mark.parametrize("returns", ["logits", "posterior_logits", "posterior"])
+@pytest.mark.parametrize(("letters", "mask_id"), [(4, 0), (4, 2), (3, 3)])
+def test_a_networks_own_mask_id_is_shown_but_neither_scored_nor_generated(letters, mask_id, returns):
+    """The source's letters are the other three ids. The mask's own logit is the largest."""
+    ids = torch.tensor([each for each in range(4) if each != mask_id])
+
+    def network(state):
+        features = torch.where((state == mask_id)[..., None], 1 / 3, (state[..., None] == ids).double())
+        assert state.max() < 4
+        logits = torch.full((*state.shape, 4), 1.0 if letters == 4 else -30.0, dtype=torch.float64)
+        logits[..., ids] = SOURCE.predict(features).log_softmax(-1)
+        return SimpleNamespace(logits=logits.softmax(-1) if returns == "posterior" else logits)
+
+    process, predictor = Discrete(rates.absorbing(letters)), Predictor(network, ("state",), returns, mask_id=mask_id)
+    found = negative_elbo(process, predictor, ids[TOKENS], rng=0, passes=20)
+    assert abs(found.mean - SOURCE.negative_log_likelihood(TOKENS)) < 4.5 * found.stderr < 0.05
+    # So short a range leaves many letters to the prior.
+    assert generate(process, predictor, (50, 4), like=ids, tau_max=0.5, rng=0).unique().tolist() == ids.tolist()
+    with pytest.raises(ValueError, match=r"tokens hold mask_id|must be letters"):
+        negative_elbo(process, predictor, torch.tensor([[mask_id]]))
+    with pytest.raises(ValueError, match=r"fixed holds mask_id|must be letters"):
+        generate(process, predictor, fixed=torch.tensor([[mask_id, -1]]))
+    with pytest.raises(ValueError, match="mask_id must be an integer from 0 to"):
+        generate(process, Predictor(network, ("state",), mask_id=5), (1, 1))
 
 
 @pytest.mark.parametrize("embedding", [[[0], [1e-4], [1], [5]], [[1e3], [1e3 + 1e-4], [1e3 + 1], [1e3 + 5]]])
@@ -223,3 +381,8 @@ def test_a_predictor_may_write_to_its_input_and_reuse_its_output():
 def test_a_predictor_names_what_it_can_take_and_return(options):
     with pytest.raises(ValueError, match=f"{next(iter(options))} must be"):
         Predictor(np.zeros_like, **options)
+
+
+def test_a_mask_id_needs_the_state():
+    with pytest.raises(ValueError, match='takes must name "state"'):
+        Predictor(np.zeros_like, mask_id=1)

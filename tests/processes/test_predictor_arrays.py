@@ -13,6 +13,7 @@ from wfverify.predictor import Predictor
 SOURCE = MarkovChain([[0.8, 0.15, 0.05], [0.1, 0.7, 0.2], [0.3, 0.1, 0.6]])
 TOKENS = SOURCE.sample((32, 4), rng=0)
 MASK = np.arange(4) < 2 + np.arange(32)[:, None] % 3
+PROMPT = np.arange(4) < np.arange(32)[:, None] % 2
 WORDS = 50_257
 LIMITS = {
     "discrete": lambda letters: Discrete(rates.absorbing(letters)),
@@ -32,8 +33,9 @@ def assert_same_as_numpy(process, convert, floats):
     predictor = Predictor(network, takes=("features", "state", "tau", "mask"))
     given = {"mask": convert(MASK.astype(int)), "extras": {"label": convert(np.arange(32))}, "rng": 0, "batch": 20}
     plain = {"mask": MASK, "rng": 0, "batch": 20}
-    found = negative_elbo(process, predictor, convert(TOKENS), passes=8, **given)
-    assert found.mean == pytest.approx(negative_elbo(process, SOURCE.predict, TOKENS, passes=8, **plain).mean, rel=1e-5)
+    found = negative_elbo(process, predictor, convert(TOKENS), given=convert(PROMPT), passes=8, **given)
+    expected = negative_elbo(process, SOURCE.predict, TOKENS, given=PROMPT, passes=8, **plain)
+    assert found.mean == pytest.approx(expected.mean, rel=1e-5)
 
     fixed = np.where(np.arange(4) == 1, TOKENS, -1)
     tokens, _, states = generate(process, predictor, fixed=convert(fixed), steps=2, return_states=True, **given)
@@ -47,8 +49,22 @@ def test_each_library_gets_its_own_arrays_and_the_same_results(limit, convert):
     assert_same_as_numpy(LIMITS[limit](3), convert, "float32")
 
 
-def test_so_does_cupy(card):
-    assert_same_as_numpy(LIMITS["discrete"](3), card.xp.asarray, "float64")
+@pytest.mark.parametrize("matrix", [rates.absorbing(3), rates.uniform(3)], ids=["masking", "uniform"])
+def test_so_does_cupy(card, matrix):
+    assert_same_as_numpy(Discrete(matrix), card.xp.asarray, "float64")
+
+
+def test_cupy_takes_a_mask_id_and_repeated_rows(card):
+    def results(xp):
+        table = xp.asarray(np.random.default_rng(0).standard_normal((4, 4)), np.float32)
+        predictor = Predictor(lambda state, bias: table[state] + bias, ("state",), mask_id=3, repeat_rows=True)
+        process, tokens = Discrete(rates.absorbing(4)), xp.asarray(TOKENS[:2])
+        options = {"extras": {"bias": table[:2, None]}, "rng": 0}
+        found = negative_elbo(process, predictor, tokens, passes=2, **options)
+        drawn = generate(process, predictor, (2, 4), like=tokens, guide=lambda evidence: 0 * (evidence > 0), **options)
+        return [*found.per_sequence, *drawn.ravel().tolist()]
+
+    assert results(card.xp) == pytest.approx(results(np), rel=1e-5)
 
 
 @pytest.mark.parametrize("rng", [lambda: torch.Generator().manual_seed(1), lambda: jax.random.key(1)])

@@ -88,7 +88,7 @@ DRAWS = {
     "reverse": lambda t: WF.reverse_step(PI, WF.noise(t, 0.2, rng=0), 0.2, 0.1),
     "unmask": lambda t: LIMITS["masking"].reverse_step(PI, 0 * t + 3, 0.2, 0.1),
     "generate": lambda t: generate(LIMITS["masking"], torch.zeros_like, (2, 20), steps=3, like=t),
-    "elbo": lambda t: torch.tensor(negative_elbo(LIMITS["masking"], torch.zeros_like, t, passes=2).mean),
+    "elbo": lambda t: torch.tensor(negative_elbo(LIMITS["masking"], lambda x: x.cumsum(-1), t, passes=2).mean),
 }
 
 
@@ -157,15 +157,14 @@ def test_autocast_leaves_a_learned_embedding_s_gradient_alone(tokens, tau, compi
 @each_process
 @pytest.mark.parametrize("fixed", [None, [[-1, 2, -1], [-1, -1, -1]]])
 def test_generate_without_waiting_gives_minus_one_for_nan_logits(process, fixed):
-    calls = []
-
-    def predictor(features):
-        calls.append(len(features))
-        return np.full(features.shape, np.nan if len(calls) <= 3 else 0.0)  # The second batch is sound.
+    def drawn(*logits):
+        """Each row is its own batch."""
+        options = {"steps": 2, "batch": 1, "fixed": fixed, "extras": {"logit": logits}, "rng": 0}
+        return generate(process, lambda features, logit: np.full(features.shape, logit), (2, 3), **options)
 
     with no_wait():
-        assert (generate(process, predictor, (2, 3), steps=2, batch=1, fixed=fixed, rng=0) == -1).all()
-        assert (generate(process, predictor, (2, 3), steps=2, batch=1, fixed=fixed, rng=0) >= 0).all()
+        assert (drawn(np.nan, 0.0) == -1).all()
+        assert (drawn(0.0, 0.0) >= 0).all()
 
 
 def test_a_score_is_never_made_of_replaced_tokens():

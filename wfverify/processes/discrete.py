@@ -40,7 +40,7 @@ class Discrete(Mutation):
         super().__init__(rate_matrix, 1, letters)
         self._observation = DiscreteObservation
         if self.arrivals is not None and not self.arrivals[: self.letters].any() and self.states == self.letters + 1:
-            self._observation = MaskedObservation
+            self._observation, self.masking_rate = MaskedObservation, float(self.arrivals[-1])
         elif self.arrivals is not None and self.states == self.letters:
             self._observation = RedrawnObservation
 

@@ -203,8 +203,8 @@ def precision(dtype: Any, points: Array) -> np.dtype:
     return inputs.float_type(np.float32 if dtype is None and points.dtype == np.float32 else dtype)
 
 
-def read_mask(place: Place, mask: Array, shape: tuple[int, ...]) -> Array:
-    read: Array = inputs.mask(place, mask)
+def read_mask(place: Place, mask: Array, shape: tuple[int, ...], name: str = "mask") -> Array:
+    read: Array = inputs.mask(place, mask, name)
     if read.shape != tuple(shape):
-        raise ValueError(f"mask must have the shape {tuple(shape)}; got {read.shape}")
+        raise ValueError(f"{name} must have the shape {tuple(shape)}; got {read.shape}")
     return read

@@ -64,6 +64,8 @@ class Process(ABC):
     """Apart from 0."""
     observable_at_zero = True
     """Whether the state at τ = 0 has evidence. A density has none."""
+    masking_rate = 0.0
+    """Under masking, the rate at which a letter becomes the state numbered C. It is 0 for any other process."""
     reverse_order = 1
     """The error of generated sequences falls as the step to this power."""
 

@@ -130,13 +130,13 @@ def letters(place: Place, tokens: Any, count: int, name: str = "tokens", mask: A
     return out
 
 
-def mask(place: Place, value: Any) -> Array | None:
+def mask(place: Place, value: Any, name: str = "mask") -> Array | None:
     """Booleans on the place, from booleans or from zeros and ones."""
     if value is None:
         return None
-    given = numbers(place, "mask", value)
+    given = numbers(place, name, value)
     if given.dtype.kind != "b" and not place.holds(good := (given == 0) | (given == 1)):
-        raise refuse("mask", "be boolean, or 0 and 1", given, good)
+        raise refuse(name, "be boolean, or 0 and 1", given, good)
     return place.take(given, np.bool_)
 
 
