@@ -7,7 +7,7 @@ import pytest
 from support.cuda_on_host import counting
 
 from wfverify import Discrete, WrightFisher, get_threads
-from wfverify.bench import samplers
+from wfverify.bench import masked, samplers
 from wfverify.bench.baselines import CuPyDirichlet, Floor, OneThread, TorchDirichlet, Write
 from wfverify.bench.case import CORES, TimedCase
 from wfverify.bench.cases import all_cases, select
@@ -18,6 +18,7 @@ from wfverify.bench.samplers import Sampling
 from wfverify.bench.stage import Skip, TimingStage, using_threads
 from wfverify.bench.values import DensityValue, Evidence, LineageLaw, ZipfEvidence
 from wfverify.bench.work import Batch, Work
+from wfverify.processes.observation import Observation
 
 
 @pytest.fixture
@@ -175,6 +176,19 @@ def test_a_wrong_path_cannot_win(stage, monkeypatch, work, call, fault):
     right = getattr(WrightFisher, call)
     monkeypatch.setattr(WrightFisher, call, lambda *arguments, **named: fault(right, *arguments, **named))
     assert not TimedCase("", work).check(stage).passed
+
+
+@pytest.mark.parametrize("kind", [masked.Scoring, masked.Filling, masked.Unmasking])
+def test_a_masked_model_read_at_the_wrong_temperature_cannot_win(stage, monkeypatch, kind):
+    case, right = TimedCase("", kind(Batch(200, (4, 16), dtype="float32"))), Observation._read_logits
+    assert case.check(stage).passed
+    monkeypatch.setattr(Observation, "_read_logits", lambda *arguments: 0.5 * right(*arguments))
+    assert not case.check(stage).passed
+
+
+def test_the_step_in_pytorch_is_a_true_step(stage, monkeypatch):
+    monkeypatch.setattr(masked.Unmasking, "prepare", masked.GatherAndDraw.prepare)
+    assert TimedCase("", masked.Unmasking(Batch(200, (4, 16), dtype="float32"))).check(stage).passed
 
 
 def test_every_value_that_is_timed_is_checked():

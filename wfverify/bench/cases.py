@@ -6,6 +6,7 @@ from typing import Any
 from wfverify.bench.baselines import OneThread, TorchDirichlet, Write
 from wfverify.bench.case import CORES, TimedCase, yardstick
 from wfverify.bench.losses import CrossEntropy, DiffusionStep, Loss, ProcessKind, TrainingStep
+from wfverify.bench.masked import Filling, GatherAndDraw, Scoring, Softmax, Unmasking
 from wfverify.bench.paths import Bridge, ReverseStep, Selection, Trajectory
 from wfverify.bench.programs import (
     BusyTraining,
@@ -207,6 +208,18 @@ class _List:
                 beside = {"cross-entropy": CrossEntropy(batch)}
                 yield TimedCase(f"step/{process}/C{letters}", work, beside, targets, quick=letters == 21)
 
+    def masked(self) -> Iterator[TimedCase]:
+        def case(name: str, work: Work, baseline: str, beside: Work, speed: float, quick: bool) -> TimedCase:
+            targets = (Target(limit=speed, baseline=baseline),) if self.on_cpu else ()
+            return TimedCase(f"masked/{name}", work, {baseline: beside}, targets, quick=quick)
+
+        for rows in (1, 8):
+            batch = Batch(32_000, (rows, 64), dtype="float32")
+            yield case(f"elbo/{rows}x64", Scoring(batch), "softmax", Softmax(batch), 1, rows == 1)
+            yield case(f"generate/{rows}x64", Filling(batch), "softmax", Softmax(batch), 2, rows == 1)
+        batch = Batch(50_257, (4, 64), dtype="float32")
+        yield case("reverse-step", Unmasking(batch), "gather and draw", GatherAndDraw(batch), 1, False)
+
     def losses(self) -> Iterator[TimedCase]:
         for process in ("discrete", "gaussian", "wright-fisher"):
             yield self.case(f"loss/{process}/C4", Loss(Batch(), process), *self.floor(1 / 6))
@@ -271,6 +284,7 @@ def all_cases(device: Device) -> list[TimedCase]:
         made.values(),
         made.losses(),
         made.steps(),
+        made.masked(),
         made.training(),
     ]
     if made.on_cpu:
