@@ -226,6 +226,40 @@ class Means(Measurement):
 
 
 @dataclass(frozen=True)
+class PositiveMeans(Measurement):
+    """Means of independent non-negative `values`, shape (n, entries), whose tails may be heavy.
+
+    The test is an empirical Bernstein bound from Fan's inequality, log(1 + λy) ≥ λy + (log(1 − λ) + λ) y² for y ≥ −1.
+    It holds at every n at once, so sampling may stop as soon as it decides. No test can show that such a mean is too
+    low without a limit on the tail: `tolerance` must cover what cutting the values at `cap` takes from their mean.
+    """
+
+    values: np.ndarray
+    low: ArrayLike
+    high: ArrayLike
+    cap: float = field(kw_only=True)
+    method: str = field(default="empirical Bernstein bounds", kw_only=True)
+
+    def _test(self, significance: float) -> tuple[ArrayLike, ...]:
+        cut, n = np.minimum(self.values, self.cap), len(self.values)
+        # The mean is too high only if it is when cut, and too low only if it is uncut.
+        observed = np.clip(self.low, cut.mean(axis=0), self.values.mean(axis=0))
+        expected, error = _gaps(observed, self.low, self.high)
+        bets = np.array([0.02, 0.06, 0.15, 0.3, 0.5, 0.7, 0.85, 0.95])[:, None]
+        exponent = np.log(2 * len(bets) / per_entry(significance, observed)) / n
+
+        def deviation(null: np.ndarray, scale: np.ndarray) -> np.ndarray:
+            squares = ((cut - null) ** 2).mean(axis=0) / scale
+            return ((exponent * scale - (np.log1p(-bets) + bets) * squares) / bets).min(axis=0)
+
+        least, most = np.subtract(self.low, self.tolerance), np.add(self.high, self.tolerance)
+        under, over = deviation(least, self.cap - least), deviation(most, most)
+        noise = np.where(observed < expected, under, over)
+        detectable = self.tolerance + np.maximum(under, over) + 3 * cut.std(axis=0) / math.sqrt(n)
+        return observed, expected, _over(error, self.tolerance + noise), error, noise, detectable
+
+
+@dataclass(frozen=True)
 class Estimates(Measurement):
     """Student's t tests of means whose standard errors are estimated, with `freedom` degrees of freedom.
 

@@ -7,8 +7,17 @@ from typing import Any
 
 from wfverify.testing.processes import assert_evidence, assert_loss, assert_process, assert_score
 from wfverify.testing.samplers import assert_sampler
+from wfverify.testing.whole import assert_generation, assert_training
 
-__all__ = ["assert_evidence", "assert_loss", "assert_process", "assert_sampler", "assert_score"]
+__all__ = [
+    "assert_evidence",
+    "assert_generation",
+    "assert_loss",
+    "assert_process",
+    "assert_sampler",
+    "assert_score",
+    "assert_training",
+]
 
 STRATEGIES = ("mutation_rates", "simplex_points", "times", "wright_fishers")
 

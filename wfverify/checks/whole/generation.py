@@ -1,0 +1,270 @@
+"""A whole sampler, as it stands.
+
+Between two calls of the model some masks turn into tokens, each of which should have the law that the model gave for
+it. If the positions were chosen without looking at the tokens, their randomised ranks are independent and uniform,
+however many steps there are. Where the calls cannot be followed, the finished sequences are ranked under the source.
+"""
+
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from wfverify.checks.judge import judge
+from wfverify.checks.measurements import Means, Measurement, Violations
+from wfverify.checks.statistics.categorical import agreement, uniformity
+from wfverify.checks.whole.draws import Draws, likely_cause
+from wfverify.checks.whole.stand_in import Setup, StandIn
+from wfverify.report import sentences
+from wfverify.results import Curve, Figure, Outcome, Plot
+from wfverify.subjects.functions import FunctionFault, FunctionRaised
+
+CLAIM = "Every token is drawn from the law that the model gave for it, the prompt is kept, and no mask is left."
+STEPS = (1, 2, 4, 10, 32)
+"""One step, some that divide the length, one that does not, and more steps than tokens."""
+MANY_STEPS = 256
+_INFORMATION = 120_000  # Tokens times the variance of their log-probability: enough to see a temperature of 0.95.
+_LOGITS_A_CALL, _MOST_LOGITS, _MOST_ROWS = 2**24, 3 * 10**9, 512
+_UNDERPOWERED = 0.25
+# Two neighbours are settled in the same one of N steps about once in N. This allows for uneven steps too.
+_GAP_TIMES_STEPS = 1.5
+
+
+@dataclass(frozen=True)
+class Run:
+    """Some calls of the sampler with one setting."""
+
+    model: StandIn
+    steps: int | None
+    prompt: np.ndarray
+    tokens: np.ndarray
+    calls: float
+    """Of the model, for each row."""
+    overwritten: int
+    draws: Draws | None
+    """None if the calls could not be followed."""
+    lag: np.ndarray
+    """For each row, the share of masks less the schedule's, averaged over the calls. NaN without times."""
+
+    @property
+    def label(self) -> str:
+        narrow = self.model.source is not self.model.setup.source
+        return f"tokens{'' if self.steps is None else f' at steps={self.steps}'}{' of a few letters' * narrow}"
+
+
+def judge_generation(
+    setup: Setup, rng: np.random.Generator, significance: float, steps: tuple[int, ...] | None, effort: float
+) -> Outcome:
+    whole, takes_steps, gaps = StandIn(setup, setup.source, rng), "steps" in setup.parameters, []
+    if steps and not takes_steps:
+        raise ValueError("steps applies only to a sampler with a parameter `steps`")
+    settings: list[int | None] = list(steps or (STEPS if setup.masking else [MANY_STEPS])) if takes_steps else [None]
+    pilots = []
+    for each in settings:
+        try:
+            pilots.append(_run(whole, each, 2))
+        except FunctionRaised as fault:
+            # A sampler may refuse some numbers of steps on purpose, as when they must divide its blocks.
+            if (
+                not isinstance(fault.__cause__, AssertionError | ValueError)
+                or steps
+                or (each == settings[-1] and not pilots)
+            ):
+                raise
+            gaps.append(f"steps={each}, where {fault}")
+    if (early := judge(*_exact_tests(pilots), significance=0)).status == "fail":
+        return early
+    if setup.masking and takes_steps and not steps and any(pilot.draws is None for pilot in pilots):
+        pilots = [_run(whole, MANY_STEPS, 2)]
+
+    narrow = _narrow(whole, pilots[-1].steps)
+    runs = [_run(narrow or whole, pilot.steps, _rows(narrow or whole, pilot, effort / len(pilots))) for pilot in pilots]
+    if narrow:
+        middle = pilots[(len(pilots) - 1) // 2]
+        runs.append(_run(whole, middle.steps, _rows(whole, middle, effort / 4)))
+    if not all(run.model.source.holds(run.tokens).all() for run in runs):
+        return judge(*_exact_tests(runs), significance=0)
+
+    followed = all(run.draws for run in runs)
+    tolerance = 0.0 if followed else _GAP_TIMES_STEPS / min(run.calls for run in runs)
+    note = (
+        f"{min(run.calls for run in runs):.0f} steps may explain an error of {tolerance:.2g} in the finished sequences"
+    )
+    figures = []
+    if followed:
+        costs = {run.steps or round(run.calls): run.draws.cost for run in reversed(runs) if run.draws}
+        figures, note = [_figure(costs)], _cost_sentence(costs)
+    elif setup.masking:
+        gaps.append("each draw, since tokens went back to masks or the rows changed between calls")
+    if "prompt" not in setup.parameters:
+        gaps.append("prompts, since the sampler has no parameter `prompt`")
+    tests = _law_tests(runs, followed, tolerance) + _exact_tests(runs) + _time_tests(runs)
+    draws = sum(run.tokens[:, run.prompt.shape[1] :].size for run in runs)
+    outcome = judge(
+        *tests,
+        significance=significance,
+        draws=draws,
+        not_covered=[*gaps, f"lengths other than {setup.length}"],
+        figures=figures,
+        level_proven=followed,
+    )
+    if outcome.status != "fail" or not followed:
+        outcome.summary = sentences.joined(outcome.summary, note)
+    return outcome
+
+
+def _narrow(whole: StandIn, steps: int | None) -> StandIn | None:
+    for source in whole.setup.narrow_sources():
+        with suppress(FunctionFault):
+            run = _run(model := StandIn(whole.setup, source, whole.rng), steps, 32)
+            if source.holds(run.tokens).all() and not run.overwritten:
+                return model
+    return None
+
+
+def _rows(model: StandIn, pilot: Run, share: float) -> int:
+    source, length = model.source, model.setup.length
+    logs = np.log(law := (source.shares @ source.chain.transition[0])[source.letters])
+    tokens = share * _INFORMATION / max(law @ logs**2 - (law @ logs) ** 2, 0.6)
+    # Evidence costs far more than a mask. Each call also has a cost of its own, like that of 20 logits a position.
+    affordable = share * _MOST_LOGITS / (1 if model.setup.masking else 8) / pilot.calls / length / (source.width + 20)
+    return max(int(min(tokens / (length - pilot.prompt.shape[1]), affordable)), 4)
+
+
+def _run(model: StandIn, steps: int | None, rows: int) -> Run:
+    setup, source, length = model.setup, model.source, model.setup.length
+    batches = -(-rows // int(np.clip(_LOGITS_A_CALL // (length * source.width), 2, _MOST_ROWS)))
+    batches = max(batches, 2) if rows > 32 else batches
+    size, start = -(-rows // batches), length // 4 * ("prompt" in setup.parameters)
+    model.prompt = np.arange(length) < start
+    prompts = source.sample(batches * size, length, model.rng)[:, :start]
+    tokens, draws, lags, calls, overwritten = [], [], [], 0, 0
+    for prompt in prompts.reshape(batches, size, start):
+        result = model.run(size, length, prompt=prompt, steps=steps)
+        if result.shape != (size, length) or result.dtype.kind not in "iu":
+            raise FunctionFault(
+                f"the sampler returned {result.dtype} {result.shape}, not tokens of shape {size, length}, the prompt included"
+            )
+        tokens.append(result)
+        calls += sum(len(call.state) for call in model.calls)
+        if setup.masking and all(call.state.shape == result.shape for call in model.calls):
+            path = np.array([*(call.state for call in model.calls), result])
+            masks = path[..., start:] == setup.mask
+            moved = path[1:, :, start:] != path[:-1, :, start:]
+            overwritten += (moved & ~masks[1:] & ~masks[:-1]).any(axis=0).sum() + (path[:-1, :, :start] != prompt).any(
+                axis=0
+            ).sum()
+            if masks[0].all() and not (moved & ~masks[:-1]).any() and source.holds(result).all():
+                draws.append(Draws.followed(source, np.array([call.laws for call in model.calls]), masks, result))
+            if all(call.tau is not None for call in model.calls):
+                told = setup.masked_share(np.array([call.tau for call in model.calls]))[..., start:]
+                lags.append((masks[:-1] - told).mean(axis=(0, 2)))
+    joined = Draws.joined(draws) if len(draws) == batches else None
+    lag = np.concatenate(lags) if lags else np.empty(0)
+    return Run(model, steps, prompts, np.concatenate(tokens), calls / len(prompts), overwritten, joined, lag)
+
+
+def _exact_tests(runs: list[Run]) -> list[Measurement]:
+    def violations(counts: list[np.ndarray], what: str, cause: str, precedence: int) -> Violations:
+        names = [f"{run.label} {what}" for run in runs]
+        return Violations(
+            [each.sum() for each in counts],
+            [run.tokens.size for run in runs],
+            name=names,
+            cause=cause,
+            precedence=precedence,
+        )
+
+    masks = [(run.tokens == run.model.setup.mask) & run.model.setup.masking for run in runs]
+    strange = [~run.model.source.holds(run.tokens) & ~mask for run, mask in zip(runs, masks, strict=True)]
+    lost = [run.tokens[:, : run.prompt.shape[1]] != run.prompt for run in runs]
+    redrawn = "visible tokens are drawn again. If your network itself copies them, say carry_over=True"
+    return [
+        violations(masks, "were still masks at the end", "masks left at the end: the last step must fill them all", 14),
+        violations(strange, "were no letter of the vocabulary", "", 13),
+        violations(lost, "differed from the prompt", "the prompt is not kept", 12),
+        violations(
+            [np.array(run.overwritten) for run in runs], "changed after they were revealed or given", redrawn, 11
+        ),
+    ]
+
+
+def _law_tests(runs: list[Run], followed: bool, tolerance: float) -> list[Measurement]:
+    """The tests of all tokens lead. Those of parts find a fault that lies in one step, position or setting."""
+    rng = runs[0].model.rng
+    draws = [
+        run.draws if followed and run.draws else Draws.finished(run.model.source, run.tokens, run.prompt.shape[1])
+        for run in runs
+    ]
+    pairs = [(run.model.source, each) for run, each in zip(runs, draws, strict=True)]
+    likeliest = [source.ranks_by_probability(each.laws, each.tokens, rng) for source, each in pairs]
+    by_id = [source.ranks_by_id(each.laws, each.tokens, rng) for source, each in pairs]
+    ranks, ids, order = np.concatenate(likeliest), np.concatenate(by_id), np.concatenate([each.step for each in draws])
+    # Which token comes first or last is settled before it is drawn.
+    first, last = (ranks[np.arange(len(ranks)), pick(order, axis=1)] for pick in (np.argmin, np.argmax))
+    parts = {run.label: each for run, each in zip(runs, likeliest, strict=True)}
+    parts |= {"the first tokens to be drawn": first, "the last tokens to be drawn": last}
+    parts |= {f"the tokens at position {j + runs[0].prompt.shape[1]}": column for j, column in enumerate(ranks.T)}
+
+    clause = "{} were in the likeliest {:.1%} of their law"
+    labels = {"tolerance": tolerance, "cause": lambda tests: likely_cause(pairs, followed, rng)}
+    # Two halves of the rows of one setting come from different calls, if there were several.
+    half = len(by_id[0]) // 2
+    shared = "random numbers shared between rows, positions or calls"
+    return [
+        uniformity({"the tokens": ranks}, clause, underpowered_at=_UNDERPOWERED, weight=2, scope="overall", **labels),
+        uniformity(parts, clause, unit="", **labels),
+        uniformity({"the tokens": ids}, "{} were in the first {:.1%} of their law, by id", unit="", **labels),
+        agreement(
+            ids,
+            ["the ids of neighbouring rows", "the ids of neighbouring positions"],
+            tolerance=tolerance,
+            unit="",
+            cause=shared,
+            precedence=-1,
+        ),
+        replace(
+            agreement(
+                np.stack([by_id[0][:half], by_id[0][half : 2 * half]]).reshape(2, -1),
+                ["the ids of separate calls", "neighbouring ids"],
+            ),
+            tolerance=tolerance,
+            unit="",
+            cause=shared,
+            precedence=-1,
+        ),
+    ]
+
+
+def _time_tests(runs: list[Run]) -> list[Measurement]:
+    """A sampler may round the number of masks to whole tokens, or lag by half a step, as Euler's method does."""
+    cause = "the model is told another time than that of its masks"
+    return [
+        Means(
+            run.lag.mean(),
+            len(run.lag),
+            0,
+            bound=1,
+            name=f"the share of masks less the schedule's, for {run.label},",
+            tolerance=0.02 + 0.5 / run.calls + 0.5 / run.tokens.shape[1],
+            cause=cause,
+            weight=0.1,
+        )
+        for run in runs
+        if len(run.lag)
+    ]
+
+
+def _cost_sentence(costs: dict[int, float]) -> str:
+    spelled = (f"{max(cost, 0):.2f} at {steps}" for steps, cost in sorted(costs.items()))
+    return f"decoding in parallel costs, in nats a token by steps, {', '.join(spelled)}"
+
+
+def _figure(costs: dict[int, float]) -> Figure:
+    curve = Curve(label="the sampler", x=sorted(costs), y=[costs[steps] for steps in sorted(costs)])
+    caption = "A bound on the KL divergence from the stand-in's source that comes of drawing several tokens in one step. It is no fault."
+    return Figure(
+        title="The cost of decoding in parallel",
+        caption=caption,
+        panels=[Plot(x_label="steps", y_label="nats a token", log_x=True, curves=[curve])],
+    )

@@ -1,0 +1,284 @@
+"""A masked loss, read exactly from its gradient.
+
+For a weighted cross-entropy, the gradient in position j's logits is w_j (posterior − one-hot target). That gives the
+target and the weight. In a row with n scored positions, K of them masked, the loss is the negative ELBO, whatever its
+schedule, when E[1{K = k} Σ_j w_j] is the same for k = 1 … n.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from wfverify.checks.judge import judge
+from wfverify.checks.measurements import Measurement, PositiveMeans, Values, Violations
+from wfverify.checks.whole.batches import Layout, Step
+from wfverify.checks.whole.stand_in import StandIn
+from wfverify.results import Curve, Figure, Outcome, Plot
+from wfverify.subjects.arrays import rounded
+
+UNIT = "relative error in a weight"
+UNDERPOWERED = 0.15
+# Times are usually kept from 0 and 1. That changes the total weight a little, and its spread over K somewhat more.
+TOTAL_TOLERANCE, _SPREAD_TOLERANCE = 0.005, 0.015
+_ROUNDING, _HALF_PRECISION_ROUNDING = 5e-4, 0.05
+_NOT_CROSS_ENTROPY = (
+    "no plain cross-entropy: label smoothing, a softmax too many or too few, scaled logits, or a further term"
+)
+
+
+@dataclass(frozen=True)
+class Reading:
+    """Of one step. Arrays have a row for each that the model was shown."""
+
+    clean: np.ndarray
+    kinds: np.ndarray
+    masked: np.ndarray
+    weights: np.ndarray
+    targets: np.ndarray
+    """The token whose logit the gradient raises most, or −1 where there is no gradient."""
+    misfit: np.ndarray
+    """The gradient's distance from a cross-entropy's against the clean token, over what rounding allows."""
+    value: np.ndarray
+    """The loss, and the weighted cross-entropy that its gradient implies."""
+
+    @classmethod
+    def of(cls, model: StandIn, step: Step) -> "Reading":
+        source, clean, laws = model.source, step.tokens[step.owners], model.shown("laws")
+        gradient = np.zeros((*clean.shape, source.width), np.float32)
+        for call, end in zip(model.calls, np.cumsum([len(call.laws) for call in model.calls]), strict=True):
+            if call.gradient is not None:
+                gradient[end - len(call.laws) : end, :, : call.gradient.shape[-1]] = call.gradient
+        masked, own = model.shown("state") == model.setup.mask, source.probability(laws, clean)
+        if model.setup.carry_over:  # The stand-in is sure of what it can see, so nothing is learnt there.
+            gradient[~masked] = 0
+        posterior = laws.astype(np.float32) @ source.shares.T.astype(np.float32)
+        half = (rounded(some := gradient[..., :16], "bfloat16") == some).all()
+        if model.setup.returns == "posterior":  # Back through the softmax.
+            gradient = posterior * (gradient - (gradient * posterior).sum(axis=-1, keepdims=True))
+
+        at, ones = (*np.indices(clean.shape), clean), np.ones(source.width, np.float32)
+        weights, size = gradient[at] / (own - 1), abs(gradient) @ ones
+        posterior[at] -= 1
+        posterior *= weights[..., None]
+        floor = 1e-6 * size.max() + 1e-30
+        misfit = abs(gradient - posterior) @ ones / (size + floor) / (_HALF_PRECISION_ROUNDING if half else _ROUNDING)
+        targets = np.where(size > floor, gradient.argmin(axis=-1), -1)
+        value = np.array([[step.value, -(weights * np.log(own)).sum(), _HALF_PRECISION_ROUNDING if half else 0.002]])
+        return cls(clean, step.kinds[step.owners], masked, weights, targets, misfit, value)
+
+    @classmethod
+    def joined(cls, steps: list["Reading"]) -> "Reading":
+        return cls(*map(np.concatenate, zip(*(vars(step).values() for step in steps), strict=True)))
+
+
+def judge_targets(layout: Layout, read: Reading) -> Outcome:
+    scored, wanted = read.targets >= 0, layout.scored[read.kinds]
+    wrong = scored & ((read.misfit > 1) | (read.targets != read.clean))
+    tests = [
+        Violations(
+            wrong.sum(),
+            scored.sum(),
+            name="scored positions had another gradient than the clean token's cross-entropy",
+            cause=_why_wrong(read, scored),
+            precedence=11,
+            unit="share of positions",
+        ),
+        Violations(
+            (~np.isfinite(read.value[:, :2])).any(axis=1).sum(),
+            len(read.value),
+            name="calls gave a loss or gradient that is not finite",
+            cause="0/0 or 0 · ∞, as in a row with no mask",
+            precedence=13,
+        ),
+    ]
+    strays = {
+        "were padding": (~layout.attended[read.kinds], "padding is scored"),
+        "were in the prompt": (layout.prompt[read.kinds], "the prompt is scored"),
+        "had no mask": (wanted & ~read.masked, "visible tokens are scored too"),
+    }
+    tests += [
+        Violations((scored & where).sum(), scored.sum(), name=f"scored positions {what}", cause=cause)
+        for what, (where, cause) in strays.items()
+    ]
+    # A single mask may go unscored, as when a loss picks one. A position or token that always does is a fault.
+    masks = read.masked & wanted
+    for noun, labels in (("position", np.indices(masks.shape)[1]), ("token", read.clean)):
+        met, hit = (np.bincount(labels[each], minlength=labels.max() + 1) for each in (masks, masks & scored))
+        missed = np.flatnonzero((met > 50 * masks.sum() / max((masks & scored).sum(), 1)) & (hit == 0))
+        cause = f"{noun} {', '.join(map(str, missed[:4]))} is left out of the loss"
+        tests.append(
+            Violations(met[missed].sum(), masks.sum(), name=f"masks were of a {noun} that is never scored", cause=cause)
+        )
+    if masks.any() and not scored.any():
+        tests.append(Violations(masks.sum(), masks.sum(), name="masks went unscored", cause="the gradient is 0"))
+    return judge(*tests, significance=0, draws=len(scored))
+
+
+def _why_wrong(read: Reading, scored: np.ndarray) -> str:
+    for shift, side in ((-1, "next"), (1, "previous")):
+        if scored.any() and (read.targets == np.roll(read.clean, shift, axis=1))[scored].mean() > 0.8:
+            return f"logits one position off: each is scored against the {side} token"
+    if (read.weights[scored] < 0).all():
+        return "the sign is wrong"
+    return (
+        _NOT_CROSS_ENTROPY
+        if (read.targets == read.clean)[scored].mean() > 0.9
+        else "the targets are not the clean tokens"
+    )
+
+
+class Weights:
+    """Each call's total weight, by kind of row and number of masks, and by position.
+
+    Rows of a call may share their time, so calls are the independent units. The first ones only set the test's limits.
+    """
+
+    def __init__(self, layout: Layout, rows: int, pilot: list[Reading]) -> None:
+        self.layout, self.rows, self.pilot = layout, rows, Reading.joined(pilot)
+        self.by_count, self.by_position, self.values = self._sums(pilot)
+        self._pilot_totals = self.by_count.sum(axis=2)
+        self._skip = len(pilot)
+
+    def add(self, steps: list[Reading]) -> None:
+        old = self.by_count, self.by_position, self.values
+        self.by_count, self.by_position, self.values = map(np.concatenate, zip(old, self._sums(steps), strict=True))
+
+    def _sums(self, steps: list[Reading]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Scaled so that, for the summed ELBO, a call's weights have a mean of 1 / n at each count and 1 at each position."""
+        read, length = Reading.joined(steps), self.layout.scored.shape[1]
+        calls = np.repeat(np.arange(len(steps)), [len(step.kinds) for step in steps])
+        counts = (read.masked & self.layout.scored[read.kinds]).sum(axis=1)
+        by_count, by_position = np.zeros((len(steps), 2, length + 1)), np.zeros((len(steps), 2, length))
+        weights = read.weights.clip(min=0) * 2 / self.rows
+        np.add.at(by_count, (calls, read.kinds, counts), weights.sum(axis=1) / self.layout.sizes[read.kinds])
+        np.add.at(by_position, (calls, read.kinds), weights)
+        return by_count[..., 1:], by_position, read.value
+
+    def judge(self, significance: float) -> Outcome:
+        """It passes if it is any usual form of the ELBO. The nearest is tried first, and speaks for a failure."""
+        totals = self.by_count.sum(axis=2).mean(axis=0) + 1e-300
+        forms = sorted(self.layout.divisors(self.rows).items(), key=lambda form: abs(np.log(totals * form[1])).max())
+        outcomes = [self._judge_form(*form, significance) for form in forms[:3]]
+        return next((outcome for outcome in outcomes if outcome.status != "fail"), outcomes[0])
+
+    def _judge_form(self, form: str, divisors: np.ndarray, significance: float) -> Outcome:
+        sizes, scored = self.layout.sizes, self.layout.scored
+        by_count, by_position = (each[self._skip :] * divisors[:, None] for each in (self.by_count, self.by_position))
+        # Few calls of right code weigh more than the cap, and they hold a negligible share of the mean.
+        cap = max(2, 1.5 * np.quantile(self._pilot_totals @ divisors / 2, 0.97), 512 / self.rows)
+        kinds, counts = np.nonzero(np.arange(scored.shape[1]) < sizes[:, None])
+        shares, late = (counts + 1) / sizes[kinds], self._lateness() * (counts + 1 < sizes[kinds])
+        ratio = by_count.sum(axis=2).mean()
+        profile = by_count.mean(axis=0) * sizes[:, None]
+        cause = self._cause(form, ratio, profile)
+        where = np.argwhere(scored)
+        tests: list[Measurement] = [
+            PositiveMeans(
+                by_count.sum(axis=2).mean(axis=1, keepdims=True),
+                1,
+                1,
+                cap=cap,
+                name=f"the mean weight over that of the ELBO, {form},",
+                unit=UNIT,
+                tolerance=TOTAL_TOLERANCE,
+                underpowered_at=UNDERPOWERED,
+                cause=cause,
+                scope="overall",
+                precedence=1,
+            ),
+            PositiveMeans(
+                by_count.cumsum(axis=2)[:, kinds, counts],
+                shares - late,
+                shares,
+                cap=2 * cap,
+                unit=UNIT,
+                scope="over a range of noise levels",
+                tolerance=_SPREAD_TOLERANCE,
+                cause=cause,
+                name=lambda i: (
+                    f"the weight of rows with up to {counts[i] + 1} masks in {sizes[kinds[i]]}, as a share of the ELBO's total,"
+                ),
+            ),
+            PositiveMeans(
+                by_position[:, scored],
+                1,
+                1,
+                cap=2 * cap,
+                name=lambda i: f"the weight of position {where[i, 1]} over the ELBO's",
+                tolerance=_SPREAD_TOLERANCE,
+                cause="some positions weigh more than others",
+                precedence=-1,
+            ),
+            Values(
+                self.values[:, 0],
+                self.values[:, 1],
+                tolerance=self.values[:, 2],
+                scale=abs(self.values[:, 1]).mean() + abs(self.values[:, 1]),
+                name="the loss, which should be the weighted cross-entropy that its gradient shows,",
+                unit="",
+                cause="a further term, or weights that depend on the logits",
+                precedence=2,
+            ),
+        ]
+        outcome = judge(
+            *tests, significance=significance, draws=len(by_count) * self.rows, figures=[_figure(profile, sizes)]
+        )
+        if outcome.passed:
+            outcome.summary = f"it is the negative ELBO, {form}; {outcome.summary}"
+            outcome.not_covered.append(
+                f"a shortfall in calls that weigh over {cap:.2g} times the mean: the level holds if they carry under {TOTAL_TOLERANCE:.1%}"
+            )
+            if late.any():
+                outcome.not_covered.append(
+                    f"up to {late.max():.1%} of the weight moved to noisier rows, as its discrete times explain"
+                )
+        return outcome
+
+    def _lateness(self) -> float:
+        """With T discrete times, each step's weight lies at its noisier end, about 1 / (2T) late."""
+        read = self.pilot
+        rows = (read.kinds == 0) & (read.weights.max(axis=1) > 0)
+        logs, counts = np.log(read.weights.max(axis=1)[rows]), (read.masked & self.layout.scored[0]).sum(axis=1)[rows]
+        order = np.argsort(logs)
+        same = np.diff(logs[order]) < 1e-4
+        times = (~same).sum() + 1
+        # A loss that draws the number of masks has few weights too, but one for each number.
+        return min(1 / times, 0.13) if 3 < times < 200 and np.diff(counts[order])[same].any() else 0.0
+
+    def _cause(self, form: str, ratio: float, profile: np.ndarray) -> str:
+        read, n = self.pilot, self.layout.sizes[0]
+        counts = (read.masked & self.layout.scored[read.kinds]).sum(axis=1)
+        if not ratio > 0:
+            return ""
+        shape = profile[0, :n] / profile[0, :n].mean()
+        if abs(np.cumsum(shape - 1)).max() / n < 0.015 + self._lateness():
+            if np.ptp(totals := profile.sum(axis=1) / self.layout.sizes) > 0.1 * ratio:
+                return f"a wrong normaliser: long rows weigh {totals[0] / totals[1]:.3g} times as much as in the ELBO, {form}"
+            if abs(ratio * np.log(2) - 1) < 0.015:
+                return "bits in place of nats"
+            # With a weight of 1/t, dividing by the batch's masks doubles the loss. With none, a row's loses n / (n + 1).
+            by_masks = min(
+                abs(ratio * counts.sum() / self.layout.sizes[read.kinds].sum() - 1),
+                abs(ratio - (self.layout.sizes / (self.layout.sizes + 1)).mean()) * 3,
+            )
+            return f"it is {ratio:.3g} times the ELBO, {form}" + (
+                ": it is divided by the number of masks" if by_masks < 0.03 else ""
+            )
+        if abs(np.cumsum(shape * np.arange(1, n + 1) / (shape @ np.arange(1, n + 1)) - 1 / n)).max() < 0.04:
+            return "each row is divided by its number of masks, as well as weighted"
+        return f"a weight that does not match the schedule: rows with one mask get {profile[0, 0]:.2g} times the ELBO's, and rows of masks alone {profile[0, n - 1]:.2g}"
+
+
+def _figure(profile: np.ndarray, sizes: np.ndarray) -> Figure:
+    rows = {int(n): weights[:n] for n, weights in zip(sizes, profile, strict=True)}
+    curves = [
+        Curve(label=f"rows of {n} scored tokens", x=(np.arange(1, n + 1) / n).tolist(), y=y.tolist(), style="points")
+        for n, y in rows.items()
+    ]
+    curves.append(Curve(label="the ELBO", x=[0, 1], y=[1, 1], style="dashed"))
+    caption = "The ELBO gives every number of masks the same weight, whatever the schedule."
+    return Figure(
+        title="Weight at each noise level",
+        caption=caption,
+        panels=[Plot(x_label="share of the row masked", y_label="weight", curves=curves)],
+    )

@@ -1,0 +1,114 @@
+"""The findings on a whole loss or sampler, for assertions, the command line and suites."""
+
+import time
+from collections.abc import Callable, Sequence
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from wfverify.checks.case import ProcessCase
+from wfverify.checks.context import Context
+from wfverify.checks.judge import failure
+from wfverify.checks.parameters import Several, Steps
+from wfverify.checks.repeating import Repeat
+from wfverify.checks.whole import generation, training
+from wfverify.checks.whole.stand_in import Library, Setup, seeded
+from wfverify.predictor import Output
+from wfverify.results import Finding, Outcome
+from wfverify.subjects.functions import FunctionFault, load_function
+
+RESOLUTION = 0.028
+"""By default, a loss is drawn until an error of this share would be detected."""
+
+
+def check_training(
+    setup: Setup, repeat: Repeat, context: Context, elbo: bool = True, resolution: float = RESOLUTION
+) -> list[Finding]:
+    claims = dict(list(training.CLAIMS.items())[: 2 + elbo])
+    outcomes = training.judge_training(setup, context.rng, context.false_alarm / 2, elbo, resolution)
+    return _findings(setup, repeat, context, claims, outcomes.__next__)
+
+
+def check_generation(
+    setup: Setup, repeat: Repeat, context: Context, steps: Sequence[int] | None = None, effort: float = 1
+) -> list[Finding]:
+    if steps is not None and not (len(steps) and all(each in range(1, 10**6) for each in steps)):
+        raise ValueError(f"steps must list whole numbers from 1 to a million, got {steps!r}")
+    settings = None if steps is None else tuple(sorted(set(map(int, steps))))
+
+    def outcome() -> Outcome:
+        return generation.judge_generation(setup, context.rng, context.false_alarm, settings, effort)
+
+    return _findings(setup, repeat, context, {"generation": generation.CLAIM}, outcome)
+
+
+def _findings(
+    setup: Setup, repeat: Repeat, context: Context, claims: dict[str, str], next_outcome: Callable[[], Outcome]
+) -> list[Finding]:
+    findings, parameters = [], {"process": repr(setup.process), "arrays": setup.arrays}
+    with seeded(context.rng):
+        for name, claim in claims.items():
+            started, broke = time.perf_counter(), False
+            try:
+                outcome = next_outcome()
+            except FunctionFault as fault:
+                outcome, broke = failure(str(fault)), True
+            seconds = time.perf_counter() - started
+            findings.append(
+                Finding(
+                    name=name, claim=claim, parameters=parameters, command=repeat(), seconds=seconds, outcome=outcome
+                )
+            )
+            if broke:
+                break
+    return findings
+
+
+def _setup(function: str, process: ProcessCase, schedule: str | None, **options: Any) -> Setup:
+    return Setup(
+        load_function(function), process.process(), schedule=load_function(schedule) if schedule else None, **options
+    )
+
+
+def whole_training(
+    context: Context,
+    *,
+    function: str,
+    process: ProcessCase,
+    mask_id: int | None = None,
+    arrays: Library = "torch",
+    schedule: str | None = None,
+    returns: Output = "posterior_logits",
+    length: int = 8,
+    carry_over: bool = False,
+    elbo: bool = True,
+    resolution: Annotated[float, Field(gt=0, le=0.15)] = RESOLUTION,
+) -> Outcome:
+    """A whole training loss shows its model the right inputs, scores the right targets, and is the negative ELBO."""
+    options = {"mask_id": mask_id, "arrays": arrays, "returns": returns, "length": length, "carry_over": carry_over}
+    findings = check_training(_setup(function, process, schedule, **options), Repeat(None), context, elbo, resolution)
+    outcomes = [finding.outcome for finding in findings if finding.outcome]
+    first = min(reversed(outcomes), key=lambda outcome: ("fail", "inconclusive", "pass").index(outcome.status))
+    gaps, proven = [gap for each in outcomes for gap in each.not_covered], all(each.level_proven for each in outcomes)
+    return first.model_copy(update={"not_covered": gaps, "level_proven": proven})
+
+
+def whole_generation(
+    context: Context,
+    *,
+    function: str,
+    process: ProcessCase,
+    mask_id: int | None = None,
+    arrays: Library = "torch",
+    schedule: str | None = None,
+    returns: Output = "posterior_logits",
+    length: int = 16,
+    carry_over: bool = False,
+    steps: Several[Steps] | None = None,
+    effort: Annotated[float, Field(gt=0, le=100)] = 1,
+) -> Outcome:
+    """A whole sampler draws each token from the law that its model gave, keeps the prompt and leaves no mask."""
+    options = {"mask_id": mask_id, "arrays": arrays, "returns": returns, "length": length, "carry_over": carry_over}
+    [finding] = check_generation(_setup(function, process, schedule, **options), Repeat(None), context, steps, effort)
+    assert finding.outcome
+    return finding.outcome
