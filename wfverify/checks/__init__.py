@@ -10,6 +10,8 @@ if TYPE_CHECKING:
 # Name in a suite -> the module of this package that holds the function of that name.
 CHECKS = {
     "process_method": "subject",
+    "whole_training": "whole.verdicts",
+    "whole_generation": "whole.verdicts",
     "draw_law": "draws",
     "griffiths_law": "draws",
     "two_steps": "draws",

@@ -14,12 +14,14 @@ class Repeat:
     options: dict[str, Any] = field(default_factory=dict)
 
     def __call__(self, **changes: Any) -> str:
-        """An option that is None is left out."""
+        """An option that is None is left out, and one that is True is a flag."""
         if self.target is None:
             return ""
         words = ["wfverify", "check", self.target]
         for name, value in (self.options | changes).items():
-            if value is not None:
+            if value is True:
+                words.append(f"--{name}")
+            elif value is not None:
                 numbers = ",".join(str(item).removesuffix(".0") for item in np.ravel(value).tolist())
                 words += [f"--{name}", value if isinstance(value, str) else numbers]
         return shlex.join(words)

@@ -14,12 +14,14 @@ from wfverify.commands.progress import with_progress
 if TYPE_CHECKING:
     from wfverify.results import Finding
 
-Kind = Literal["sampler", "evidence", "mean-lineages", "logpdf", "score", "loss", "process"]
+Kind = Literal["sampler", "evidence", "mean-lineages", "logpdf", "score", "loss", "process", "training", "generation"]
 _FINITE = "A finite population, in place of --psi and --tau"
 _LONGEST_RANGE = 1000
 _GENETICS = "Samples, selection and changing size"
 _FUNCTIONS = "Functions only"
 _KINDS = "With --kind"
+_WHOLE = "With --kind training or generation"
+_WHOLE_OPTIONS = ("mask-id", "schedule", "returns", "length", "carry-over")
 
 
 def check(
@@ -57,9 +59,32 @@ def check(
     ] = None,
     arrays: Annotated[
         Literal["numpy", "torch", "jax", "cupy"] | None,
-        typer.Option(help="The arrays that it is given. Default: numpy.", rich_help_panel=_KINDS),
+        typer.Option(
+            help="The arrays that it is given. Default: numpy, or torch for training and generation.",
+            rich_help_panel=_KINDS,
+        ),
     ] = None,
     dtype: Annotated[str | None, typer.Option(help="Only this type, such as float32.", rich_help_panel=_KINDS)] = None,
+    mask_id: Annotated[
+        int | None, typer.Option(help="The letter that is the mask. Default: one more.", rich_help_panel=_WHOLE)
+    ] = None,
+    schedule: Annotated[
+        str | None, typer.Option(help="MODULE:FUNCTION from the model's times to τ.", rich_help_panel=_WHOLE)
+    ] = None,
+    returns: Annotated[
+        Literal["logits", "posterior_logits", "posterior"] | None,
+        typer.Option(help="What the model returns. Default: posterior_logits.", rich_help_panel=_WHOLE),
+    ] = None,
+    length: Annotated[
+        int | None, typer.Option(help="Of the rows. Default: 8, or 16 to generate.", rich_help_panel=_WHOLE)
+    ] = None,
+    carry_over: Annotated[
+        bool, typer.Option("--carry-over", help="The network itself copies visible tokens.", rich_help_panel=_WHOLE)
+    ] = False,
+    no_elbo: Annotated[
+        bool, typer.Option("--no-elbo", help="The loss is reweighted on purpose.", rich_help_panel=_WHOLE)
+    ] = False,
+    steps: Annotated[str | None, typer.Option(help="Numbers of steps, such as 4,16.", rich_help_panel=_WHOLE)] = None,
     starts: Annotated[
         Literal["all", "letters"] | None,
         typer.Option(
@@ -104,6 +129,13 @@ def check(
         "process": process,
         "arrays": arrays,
         "dtype": dtype,
+        "mask-id": mask_id,
+        "schedule": schedule,
+        "returns": returns,
+        "length": length,
+        "carry-over": carry_over or None,
+        "no-elbo": no_elbo or None,
+        "steps": read_numbers("steps", steps),
         "x0": _read_start(x0, frequencies, copies),
         "tau": read_numbers("tau", tau),
         "psi": psi,
@@ -198,6 +230,16 @@ def _require_consistent(options: dict[str, Any], is_function: bool) -> None:
 
     if not is_function:
         forbid("to a file; give a function as module:function", "kind", "starts")
+    if options["kind"] != "training":
+        forbid("without --kind training", "no-elbo")
+    if options["kind"] != "generation":
+        forbid("without --kind generation", "steps")
+    if options["kind"] in ("training", "generation"):
+        forbid(f"to --kind {options['kind']}", "tau", "tolerance", "dtype")
+        if options["psi"] is None:
+            need(f"--kind {options['kind']}", "process")
+    else:
+        forbid("without --kind training or generation", *_WHOLE_OPTIONS)
     if options["kind"]:
         reason = f"to --kind {options['kind']}"
         forbid(reason, "x0", "copies", "generations", "mutation", "sample-size", "fitness", "selection", "epochs")
@@ -278,5 +320,20 @@ def _check_kind(target: str, options: dict[str, Any]) -> "list[Finding]":
         if options["process"]
         else WrightFisher(options["psi"], options["pi"])
     )
+    if options["kind"] in ("training", "generation"):
+        return _check_whole(target, process, options)
     settings = {name: options[name] for name in ("tau", "tolerance", "arrays", "dtype", "draws", "starts", "seed")}
     return check_target(target, process, options["kind"], Repeat(target, options), **settings)
+
+
+def _check_whole(target: str, process: Any, options: dict[str, Any]) -> "list[Finding]":
+    from wfverify.checks.context import Context
+    from wfverify.checks.repeating import Repeat
+    from wfverify.checks.whole import verdicts
+
+    given = {name.replace("-", "_"): options[name] for name in (*_WHOLE_OPTIONS, "arrays") if options[name] is not None}
+    repeat, context = Repeat(target, options), Context(options["kind"], options["seed"] or 0)
+    if options["kind"] == "training":
+        return verdicts.check_training(verdicts.load(target, process, **given), repeat, context, not options["no-elbo"])
+    setup = verdicts.load(target, process, **{"length": 16} | given)
+    return verdicts.check_generation(setup, repeat, context, options["steps"])

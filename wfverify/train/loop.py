@@ -8,6 +8,7 @@ import numpy as np
 import torch
 
 from wfverify import storage
+from wfverify.batch_loss import batch_loss
 from wfverify.train.baselines import count_triples
 from wfverify.train.model import MODEL_FILE, PROGRESS_FILE, Model, Settings, process_of
 from wfverify.train.sequences import LONG_RUN, SOURCE, UNKNOWN, Sequences
@@ -40,15 +41,11 @@ class Training:
         # Each step has its own seed, so that resuming needs no saved generator.
         rng = np.random.default_rng([settings.seed, model.step])
         rows = self.data.sample((settings.batch, settings.length), rng=rng)
-        tau, weight = process.draw_times(len(rows), rng=rng)
 
         tokens = torch.from_numpy(rows).to(model.device)
         known = tokens != UNKNOWN
-        tokens = tokens.long() * known
-        seen = process.observe(process.noise(tokens, tau, rng=rng, dtype=np.float32), tau, dtype=np.float32)
-        rates = seen.loss_rate(model.network(seen.features(known)), tokens)
-        row_losses = weight[:, 0] * torch.where(known, rates, 0).sum(dim=1)
-        loss = row_losses.sum() / known.sum()
+        row_losses, tau = batch_loss(process, model.network, tokens.long(), known, rng)
+        loss = row_losses.sum()
 
         self.optimizer.zero_grad()
         loss.backward()

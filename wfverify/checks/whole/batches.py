@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from wfverify.checks.whole.stand_in import StandIn
-from wfverify.subjects.functions import FunctionFault
+from wfverify.subjects.functions import FunctionError
 
 IGNORED = -100
 _PROMPTS, _PADDING = (1, 3), (0, 2)
@@ -70,7 +70,7 @@ def take_step(model: StandIn, layout: Layout, tokens: np.ndarray, kinds: np.ndar
     shapes = [call.state.shape[:2] for call in model.calls]
     shown = sum(rows for rows, _ in shapes)
     if shown % len(tokens) or {length for _, length in shapes} != {tokens.shape[1]}:
-        raise FunctionFault(f"given tokens of shape {tokens.shape}, the loss showed the model {shapes[:4]}")
+        raise FunctionError(f"given tokens of shape {tokens.shape}, the loss showed the model {shapes[:4]}")
     # A loss may show the batch several times over, or each row several times running.
     orders = np.arange(shown) % len(tokens), np.arange(shown) // (shown // len(tokens))
     if shown == len(tokens):
@@ -84,6 +84,6 @@ def take_step(model: StandIn, layout: Layout, tokens: np.ndarray, kinds: np.ndar
 
 
 def draw_batches(model: StandIn, calls: int, rows: int) -> tuple[np.ndarray, np.ndarray]:
-    """Tokens and kinds for each call. Half the rows are of each kind, shuffled, since times may follow the row's place."""
+    """Tokens and kinds for each call. The two kinds are shuffled, since a row's time may follow its place."""
     tokens = model.source.sample(calls * rows, model.setup.length, model.rng).reshape(calls, rows, -1)
     return tokens, model.rng.permuted(np.tile(np.arange(rows) % 2, (calls, 1)), axis=1)

@@ -88,7 +88,8 @@ def likely_cause(runs: list[tuple[Source, Draws]], followed: bool, rng: np.rando
             fit_temperature(narrow, many.laws[part & rows], many.tokens[part & rows]) for part in (~last, last)
         )
         if early_gain > 15 and abs(np.log(early)) > 3 * abs(np.log(late)) + 0.03:
-            return f"an order that depends on the drawn token, such as low-confidence remasking. It amounts to a temperature of {early:.2f}"
+            cause = "an order that depends on the drawn token, such as low-confidence remasking"
+            return f"{cause}. It amounts to a temperature of {early:.2f}"
         if late_gain > 15 and abs(np.log(late)) > 3 * abs(np.log(early)) + 0.03:
             return "the last step takes the likeliest token, or has another law than the rest"
 

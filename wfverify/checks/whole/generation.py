@@ -10,14 +10,15 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from wfverify import plots
 from wfverify.checks.judge import judge
 from wfverify.checks.measurements import Means, Measurement, Violations
 from wfverify.checks.statistics.categorical import agreement, uniformity
 from wfverify.checks.whole.draws import Draws, likely_cause
 from wfverify.checks.whole.stand_in import Setup, StandIn
 from wfverify.report import sentences
-from wfverify.results import Curve, Figure, Outcome, Plot
-from wfverify.subjects.functions import FunctionFault, FunctionRaised
+from wfverify.results import Figure, Outcome
+from wfverify.subjects.functions import FunctionError, FunctionRaised
 
 CLAIM = "Every token is drawn from the law that the model gave for it, the prompt is kept, and no mask is left."
 STEPS = (1, 2, 4, 10, 32)
@@ -115,7 +116,7 @@ def judge_generation(
 
 def _narrow(whole: StandIn, steps: int | None) -> StandIn | None:
     for source in whole.setup.narrow_sources():
-        with suppress(FunctionFault):
+        with suppress(FunctionError):
             run = _run(model := StandIn(whole.setup, source, whole.rng), steps, 32)
             if source.holds(run.tokens).all() and not run.overwritten:
                 return model
@@ -142,8 +143,8 @@ def _run(model: StandIn, steps: int | None, rows: int) -> Run:
     for prompt in prompts.reshape(batches, size, start):
         result = model.run(size, length, prompt=prompt, steps=steps)
         if result.shape != (size, length) or result.dtype.kind not in "iu":
-            raise FunctionFault(
-                f"the sampler returned {result.dtype} {result.shape}, not tokens of shape {size, length}, the prompt included"
+            raise FunctionError(
+                f"the sampler returned {result.dtype} {result.shape}, not tokens {size, length}, the prompt included"
             )
         tokens.append(result)
         calls += sum(len(call.state) for call in model.calls)
@@ -261,10 +262,10 @@ def _cost_sentence(costs: dict[int, float]) -> str:
 
 
 def _figure(costs: dict[int, float]) -> Figure:
-    curve = Curve(label="the sampler", x=sorted(costs), y=[costs[steps] for steps in sorted(costs)])
-    caption = "A bound on the KL divergence from the stand-in's source that comes of drawing several tokens in one step. It is no fault."
-    return Figure(
-        title="The cost of decoding in parallel",
-        caption=caption,
-        panels=[Plot(x_label="steps", y_label="nats a token", log_x=True, curves=[curve])],
+    curve = plots.curve("the sampler", *zip(*sorted(costs.items()), strict=True))
+    caption = (
+        "A bound on the KL divergence from the source that comes of drawing several tokens a step. It is no fault."
+    )
+    return plots.figure(
+        "The cost of decoding in parallel", caption, plots.panel("steps", "nats a token", [curve], log="x")
     )

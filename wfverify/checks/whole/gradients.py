@@ -6,14 +6,16 @@ schedule, when E[1{K = k} Σ_j w_j] is the same for k = 1 … n.
 """
 
 from dataclasses import dataclass
+from itertools import chain
 
 import numpy as np
 
+from wfverify import plots
 from wfverify.checks.judge import judge
 from wfverify.checks.measurements import Measurement, PositiveMeans, Values, Violations
 from wfverify.checks.whole.batches import Layout, Step
 from wfverify.checks.whole.stand_in import StandIn
-from wfverify.results import Curve, Figure, Outcome, Plot
+from wfverify.results import Figure, Outcome
 from wfverify.subjects.arrays import rounded
 
 UNIT = "relative error in a weight"
@@ -144,7 +146,7 @@ class Weights:
         self.by_count, self.by_position, self.values = map(np.concatenate, zip(old, self._sums(steps), strict=True))
 
     def _sums(self, steps: list[Reading]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Scaled so that, for the summed ELBO, a call's weights have a mean of 1 / n at each count and 1 at each position."""
+        """For the summed ELBO, these have a mean of 1 / n at each number of masks, and of 1 at each position."""
         read, length = Reading.joined(steps), self.layout.scored.shape[1]
         calls = np.repeat(np.arange(len(steps)), [len(step.kinds) for step in steps])
         counts = (read.masked & self.layout.scored[read.kinds]).sum(axis=1)
@@ -158,8 +160,9 @@ class Weights:
         """It passes if it is any usual form of the ELBO. The nearest is tried first, and speaks for a failure."""
         totals = self.by_count.sum(axis=2).mean(axis=0) + 1e-300
         forms = sorted(self.layout.divisors(self.rows).items(), key=lambda form: abs(np.log(totals * form[1])).max())
-        outcomes = [self._judge_form(*form, significance) for form in forms[:3]]
-        return next((outcome for outcome in outcomes if outcome.status != "fail"), outcomes[0])
+        outcomes = (self._judge_form(*form, significance) for form in forms)
+        nearest = next(outcomes)
+        return next((outcome for outcome in chain([nearest], outcomes) if outcome.status != "fail"), nearest)
 
     def _judge_form(self, form: str, divisors: np.ndarray, significance: float) -> Outcome:
         sizes, scored = self.layout.sizes, self.layout.scored
@@ -195,9 +198,7 @@ class Weights:
                 scope="over a range of noise levels",
                 tolerance=_SPREAD_TOLERANCE,
                 cause=cause,
-                name=lambda i: (
-                    f"the weight of rows with up to {counts[i] + 1} masks in {sizes[kinds[i]]}, as a share of the ELBO's total,"
-                ),
+                name=lambda i: f"the share of the weight on rows with 1 to {counts[i] + 1} masks in {sizes[kinds[i]]}",
             ),
             PositiveMeans(
                 by_position[:, scored],
@@ -226,7 +227,7 @@ class Weights:
         if outcome.passed:
             outcome.summary = f"it is the negative ELBO, {form}; {outcome.summary}"
             outcome.not_covered.append(
-                f"a shortfall in calls that weigh over {cap:.2g} times the mean: the level holds if they carry under {TOTAL_TOLERANCE:.1%}"
+                f"calls with over {cap:.2g} times the mean weight, taken to hold under {TOTAL_TOLERANCE:.1%} of it"
             )
             if late.any():
                 outcome.not_covered.append(
@@ -253,10 +254,12 @@ class Weights:
         shape = profile[0, :n] / profile[0, :n].mean()
         if abs(np.cumsum(shape - 1)).max() / n < 0.015 + self._lateness():
             if np.ptp(totals := profile.sum(axis=1) / self.layout.sizes) > 0.1 * ratio:
-                return f"a wrong normaliser: long rows weigh {totals[0] / totals[1]:.3g} times as much as in the ELBO, {form}"
+                return (
+                    f"a wrong normaliser: long rows weigh {totals[0] / totals[1]:.3g} times too much, beside short ones"
+                )
             if abs(ratio * np.log(2) - 1) < 0.015:
                 return "bits in place of nats"
-            # With a weight of 1/t, dividing by the batch's masks doubles the loss. With none, a row's loses n / (n + 1).
+            # Dividing by the batch's masks scales a weighted loss by tokens / masks. A row's plain mean is n / (n + 1).
             by_masks = min(
                 abs(ratio * counts.sum() / self.layout.sizes[read.kinds].sum() - 1),
                 abs(ratio - (self.layout.sizes / (self.layout.sizes + 1)).mean()) * 3,
@@ -266,19 +269,15 @@ class Weights:
             )
         if abs(np.cumsum(shape * np.arange(1, n + 1) / (shape @ np.arange(1, n + 1)) - 1 / n)).max() < 0.04:
             return "each row is divided by its number of masks, as well as weighted"
-        return f"a weight that does not match the schedule: rows with one mask get {profile[0, 0]:.2g} times the ELBO's, and rows of masks alone {profile[0, n - 1]:.2g}"
+        ends = f"rows with one mask get {profile[0, 0]:.2g} times the ELBO's, and full ones {profile[0, n - 1]:.2g}"
+        return f"a weight that does not match the schedule: {ends}"
 
 
 def _figure(profile: np.ndarray, sizes: np.ndarray) -> Figure:
-    rows = {int(n): weights[:n] for n, weights in zip(sizes, profile, strict=True)}
     curves = [
-        Curve(label=f"rows of {n} scored tokens", x=(np.arange(1, n + 1) / n).tolist(), y=y.tolist(), style="points")
-        for n, y in rows.items()
+        plots.curve(f"rows of {n} scored tokens", np.arange(1, n + 1) / n, weights[:n], "points")
+        for n, weights in dict(zip(sizes, profile, strict=True)).items()
     ]
-    curves.append(Curve(label="the ELBO", x=[0, 1], y=[1, 1], style="dashed"))
+    panel = plots.panel("share of the row masked", "weight", [*curves, plots.curve("the ELBO", [0, 1], 1, "dashed")])
     caption = "The ELBO gives every number of masks the same weight, whatever the schedule."
-    return Figure(
-        title="Weight at each noise level",
-        caption=caption,
-        panels=[Plot(x_label="share of the row masked", y_label="weight", curves=curves)],
-    )
+    return plots.figure("Weight at each noise level", caption, panel)

@@ -34,16 +34,15 @@ class NarrowLogits(Logits):
     @classmethod
     def __torch_function__(cls, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:  # type: ignore[override]
         mask, vocabulary, width = cls.sizes
-        if function in _TAKE_SIZES and args[0].shape[-1:] == (width,) and _is(args[-1], vocabulary):
+        if function in _TAKE_SIZES and args[0].shape[-1:] == (width,) and _ends_with(args, vocabulary):
             args = (*args[:-1], width)
-        elif function in _TAKE_INDICES and args[0].shape[-1:] == (width,) and mask >= width:
-            if isinstance(index := args[1], tuple) and _is(index[-1], mask):
-                args = (args[0], (*index[:-1], width - 1), *args[2:])
+        if function in _TAKE_INDICES and args[0].shape[-1:] == (width,) and mask >= width and _ends_with(args[1], mask):
+            args = (args[0], (*args[1][:-1], width - 1), *args[2:])
         return torch.Tensor.__torch_function__.__func__(cls, function, (cls,), args, kwargs)  # type: ignore[attr-defined]
 
 
-def _is(value: Any, number: int) -> bool:
-    return isinstance(value, int) and value == number
+def _ends_with(values: Any, number: int) -> bool:
+    return isinstance(values, tuple) and isinstance(values[-1], int) and values[-1] == number
 
 
 class Runner(torch.nn.Module):

@@ -21,7 +21,7 @@ from wfverify.predictor import Output
 from wfverify.processes.protocol import Process
 from wfverify.reference.parameters import Parameters
 from wfverify.subjects.arrays import installed, to_host
-from wfverify.subjects.functions import FunctionFault, FunctionRaised, name_of
+from wfverify.subjects.functions import FunctionError, FunctionRaised, name_of
 
 Library = Literal["torch", "jax", "numpy"]
 NARROW = 8
@@ -142,7 +142,7 @@ class StandIn:
         keywords = {name: value for name, value in offered.items() if name in setup.parameters}
         try:
             result = self._library.run(arguments, keywords, differentiate)
-        except FunctionFault:
+        except FunctionError:
             raise
         except (Exception, SystemExit) as error:
             frames = traceback.extract_tb(error.__traceback__)
@@ -152,7 +152,7 @@ class StandIn:
                 f"{name_of(setup.function)} raised {type(error).__name__} at {where}: {error}"
             ) from error
         if not self.calls:
-            raise FunctionFault(f"{name_of(setup.function)} never called the model that it was given")
+            raise FunctionError(f"{name_of(setup.function)} never called the model that it was given")
         return result
 
     def shown(self, name: str) -> np.ndarray:
@@ -200,7 +200,7 @@ class StandIn:
             if by_features:
                 state = np.where(state.max(axis=-1) > 0.9, state.argmax(axis=-1), setup.mask)
             if state.ndim != 2 or state.dtype.kind not in "iu":
-                raise FunctionFault(
+                raise FunctionError(
                     f"the model takes tokens of shape (rows, length), and got {state.dtype} {state.shape}"
                 )
             visible = source.holds(state)
@@ -233,9 +233,9 @@ class StandIn:
         if self.takes_features(state, tau):
             return np.log(state.astype(float).clip(min=1e-300))
         if tau is None:
-            raise FunctionFault(f"under {self.setup.process} the model needs the time: call it as model(state, t)")
+            raise FunctionError(f"under {self.setup.process} the model needs the time: call it as model(state, t)")
         if not (tau >= 0).all():
-            raise FunctionFault(f"the model was told τ = {tau.min():g}; schedule= must map your t to τ")
+            raise FunctionError(f"the model was told τ = {tau.min():g}; schedule= must map your t to τ")
         shortest, longest = self.setup.process.time_range
         tau = tau.clip(1e-6, 10 * longest)
         if self.prompt is not None:
@@ -251,7 +251,7 @@ def numbers(result: Any) -> np.ndarray:
     except (ValueError, TypeError, RuntimeError):
         array = np.array(None)
     if array.dtype.kind not in "fiu":
-        raise FunctionFault(f"the function returned {result!r:.60}, not a number or an array of numbers")
+        raise FunctionError(f"the function returned {result!r:.60}, not a number or an array of numbers")
     return array
 
 

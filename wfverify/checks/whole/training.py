@@ -16,7 +16,7 @@ from wfverify.checks.whole.gradients import TOTAL_TOLERANCE, UNDERPOWERED, Readi
 from wfverify.checks.whole.inputs import Shown, judge_inputs
 from wfverify.checks.whole.stand_in import Setup, StandIn
 from wfverify.results import Outcome
-from wfverify.subjects.functions import FunctionFault
+from wfverify.subjects.functions import FunctionError
 
 CLAIMS = {
     "inputs": "The model sees properly noised tokens, an intact prompt and the padding mask.",
@@ -98,7 +98,7 @@ def _steps(model: StandIn, layout: Layout, calls: int, rows: int) -> Iterator[St
 
 def _narrowest(whole: StandIn, layout: Layout) -> StandIn:
     for source in whole.setup.narrow_sources():
-        with suppress(FunctionFault):
+        with suppress(FunctionError):
             list(_steps(model := StandIn(whole.setup, source, whole.rng), layout, 2, 64))
             return model
     return whole
@@ -173,5 +173,6 @@ def _judge_mean(layout: Layout, rows: int, values: list[list[float]], significan
     gaps = ["wrong weights that leave the mean loss right"]
     outcome = judge(test, significance=significance, draws=len(values) * rows, not_covered=gaps)
     if outcome.passed:
-        outcome.summary = f"its mean is the negative ELBO, {form}; {outcome.summary}"
+        alike = " or ".join(other for other in ratios if abs(ratios[other].mean() - mean) < 0.02)
+        outcome.summary = f"its mean is the negative ELBO, {alike}; {outcome.summary}"
     return outcome

@@ -1,7 +1,9 @@
 """The findings on a whole loss or sampler, for assertions, the command line and suites."""
 
+import inspect
 import time
 from collections.abc import Callable, Sequence
+from functools import partial, update_wrapper
 from typing import Annotated, Any
 
 from pydantic import Field
@@ -14,8 +16,9 @@ from wfverify.checks.repeating import Repeat
 from wfverify.checks.whole import generation, training
 from wfverify.checks.whole.stand_in import Library, Setup, seeded
 from wfverify.predictor import Output
+from wfverify.processes.protocol import Process
 from wfverify.results import Finding, Outcome
-from wfverify.subjects.functions import FunctionFault, load_function
+from wfverify.subjects.functions import FunctionError, load_function
 
 RESOLUTION = 0.028
 """By default, a loss is drawn until an error of this share would be detected."""
@@ -51,7 +54,7 @@ def _findings(
             started, broke = time.perf_counter(), False
             try:
                 outcome = next_outcome()
-            except FunctionFault as fault:
+            except FunctionError as fault:
                 outcome, broke = failure(str(fault)), True
             seconds = time.perf_counter() - started
             findings.append(
@@ -64,10 +67,12 @@ def _findings(
     return findings
 
 
-def _setup(function: str, process: ProcessCase, schedule: str | None, **options: Any) -> Setup:
-    return Setup(
-        load_function(function), process.process(), schedule=load_function(schedule) if schedule else None, **options
-    )
+def load(target: str, process: Process, schedule: str | None = None, **options: Any) -> Setup:
+    """From the names of functions. One with a parameter `process` is given it, so that it can serve several."""
+    function = load_function(target)
+    if "process" in inspect.signature(function).parameters:
+        function = update_wrapper(partial(function, process=process), function)
+    return Setup(function, process, schedule=load_function(schedule) if schedule else None, **options)
 
 
 def whole_training(
@@ -86,7 +91,9 @@ def whole_training(
 ) -> Outcome:
     """A whole training loss shows its model the right inputs, scores the right targets, and is the negative ELBO."""
     options = {"mask_id": mask_id, "arrays": arrays, "returns": returns, "length": length, "carry_over": carry_over}
-    findings = check_training(_setup(function, process, schedule, **options), Repeat(None), context, elbo, resolution)
+    findings = check_training(
+        load(function, process.process(), schedule, **options), Repeat(None), context, elbo, resolution
+    )
     outcomes = [finding.outcome for finding in findings if finding.outcome]
     first = min(reversed(outcomes), key=lambda outcome: ("fail", "inconclusive", "pass").index(outcome.status))
     gaps, proven = [gap for each in outcomes for gap in each.not_covered], all(each.level_proven for each in outcomes)
@@ -109,6 +116,8 @@ def whole_generation(
 ) -> Outcome:
     """A whole sampler draws each token from the law that its model gave, keeps the prompt and leaves no mask."""
     options = {"mask_id": mask_id, "arrays": arrays, "returns": returns, "length": length, "carry_over": carry_over}
-    [finding] = check_generation(_setup(function, process, schedule, **options), Repeat(None), context, steps, effort)
+    [finding] = check_generation(
+        load(function, process.process(), schedule, **options), Repeat(None), context, steps, effort
+    )
     assert finding.outcome
     return finding.outcome
