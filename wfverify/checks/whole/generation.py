@@ -6,7 +6,7 @@ however many steps there are. Where the calls cannot be followed, the finished s
 """
 
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -25,7 +25,7 @@ STEPS = (1, 2, 4, 10, 32)
 """One step, some that divide the length, one that does not, and more steps than tokens."""
 MANY_STEPS = 256
 _INFORMATION = 120_000  # Tokens times the variance of their log-probability: enough to see a temperature of 0.95.
-_LOGITS_A_CALL, _MOST_LOGITS, _MOST_ROWS = 2**24, 3 * 10**9, 512
+_LOGITS_A_CALL, _MOST_LOGITS, _MOST_ROWS = 2**24, 3 * 10**9, 2048
 _UNDERPOWERED = 0.25
 # Two neighbours are settled in the same one of N steps about once in N. This allows for uneven steps too.
 _GAP_TIMES_STEPS = 1.5
@@ -210,30 +210,18 @@ def _law_tests(runs: list[Run], followed: bool, tolerance: float) -> list[Measur
     clause = "{} were in the likeliest {:.1%} of their law"
     labels = {"tolerance": tolerance, "cause": lambda tests: likely_cause(pairs, followed, rng)}
     # Two halves of the rows of one setting come from different calls, if there were several.
-    half = len(by_id[0]) // 2
-    shared = "random numbers shared between rows, positions or calls"
+    halves = by_id[0][: len(by_id[0]) // 2 * 2].reshape(2, -1)
+    # A wrong law makes ranks agree too, but only shared numbers correlate those of different rows.
+    neighbours = halves, (ids[1:].ravel(), ids[:-1].ravel())
+    correlated = any(np.corrcoef(one, other)[0, 1] * len(one) ** 0.5 > 6 for one, other in neighbours)
+    cause = "random numbers shared between rows, positions or calls"
+    shared = {"tolerance": tolerance, "unit": "", "cause": cause, "precedence": 1 if correlated else -1}
     return [
         uniformity({"the tokens": ranks}, clause, underpowered_at=_UNDERPOWERED, weight=2, scope="overall", **labels),
         uniformity(parts, clause, unit="", **labels),
         uniformity({"the tokens": ids}, "{} were in the first {:.1%} of their law, by id", unit="", **labels),
-        agreement(
-            ids,
-            ["the ids of neighbouring rows", "the ids of neighbouring positions"],
-            tolerance=tolerance,
-            unit="",
-            cause=shared,
-            precedence=-1,
-        ),
-        replace(
-            agreement(
-                np.stack([by_id[0][:half], by_id[0][half : 2 * half]]).reshape(2, -1),
-                ["the ids of separate calls", "neighbouring ids"],
-            ),
-            tolerance=tolerance,
-            unit="",
-            cause=shared,
-            precedence=-1,
-        ),
+        agreement(ids, ["the ids of neighbouring rows", "the ids of neighbouring positions"], **shared),
+        agreement(halves, ["the ids of separate calls", "neighbouring ids"], **shared),
     ]
 
 

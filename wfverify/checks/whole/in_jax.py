@@ -27,6 +27,7 @@ class Runner:
 
         tapped.defvjp(lambda answer, number, anchor: (answer, number), backward)
         self._tapped = tapped
+        self._plain = self._model(None)  # Always the same object, so that a sampler's own `jit` compiles once.
 
     def generators(self, seed: int) -> dict[str, Any]:
         return dict.fromkeys(("key", "rng"), jax.random.key(seed))
@@ -57,7 +58,7 @@ class Runner:
     def run(self, arguments: tuple[Any, ...], keywords: dict[str, Any], differentiate: bool) -> np.ndarray:
         arguments, keywords = jax.tree.map(_array, (arguments, keywords))
         if not differentiate:
-            result = self.stand_in.setup.function(self._model(None), *arguments, **keywords)
+            result = self.stand_in.setup.function(self._plain, *arguments, **keywords)
         else:
             try:
                 result, _ = self._step(0.0, arguments, keywords)

@@ -48,7 +48,8 @@ def check_generation(
 def _findings(
     setup: Setup, repeat: Repeat, context: Context, claims: dict[str, str], next_outcome: Callable[[], Outcome]
 ) -> list[Finding]:
-    findings, parameters = [], {"process": repr(setup.process), "arrays": setup.arrays}
+    findings = []
+    parameters: dict[str, Any] = {"process": repr(setup.process), "arrays": setup.arrays}
     with seeded(context.rng):
         for name, claim in claims.items():
             started, broke = time.perf_counter(), False
