@@ -12,7 +12,7 @@ myst_heading_anchors = 3
 autodoc_default_options = {"members": True, "member-order": "bysource"}
 autodoc_typehints = "none"  # The docstrings give types and shapes.
 
-PAGES = "check subjects ci processes predictors samplers reports benchmarks gpu training suites scale"
+PAGES = "whole check subjects ci processes predictors samplers reports benchmarks gpu training suites scale"
 METHODS = "speed peers limits mathematics reference api development"
 
 

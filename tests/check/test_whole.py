@@ -102,6 +102,7 @@ def test_a_right_sampler_passes_and_parallel_decoding_has_a_cost():
         ("bfloat16", TEXT, "bfloat16"),
         ("confidence", SMALL, "order that depends on the drawn token"),
         ("greedy end", SMALL, "last step"),
+        ("penalty", SMALL, "repeating"),
         ("stops early", SMALL, "masks left"),
         ("shifted", SMALL, "one position off"),
         ("redraws", SMALL, "prompt is not kept"),
@@ -187,6 +188,7 @@ def test_global_generators_are_seeded_and_restored():
 
 def test_code_that_raises_or_ignores_the_model_fails():
     assert "ZeroDivisionError at test_whole.py" in quickly(lambda model, tokens: 1 / 0)["inputs"].summary
+    assert "no gradient" in quickly(make_loss(12, "detached"))["inputs"].summary
     assert "never called the model" in briefly(lambda model, rows, length: torch.zeros(rows, length).long()).summary
 
 

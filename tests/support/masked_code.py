@@ -32,6 +32,8 @@ def make_loss(mask, *quirks):
         ).logits
         if "no mask logit" in quirks:
             logits[..., mask] = -math.inf
+        if "detached" in quirks:
+            logits = logits.detach()
         if "shifted" in quirks:
             logits = torch.cat([logits[:, :1], logits[:, :-1]], dim=1)
         each = F.cross_entropy(
@@ -68,6 +70,8 @@ def make_sampler(mask, *quirks, temperature=1.0):
             logits, masked = model(x), x == mask
             if "shifted" in quirks:
                 logits = logits.roll(1, dims=1)
+            if "penalty" in quirks:
+                logits = logits - 0.5 * F.one_hot(x, mask + 1).amax(1, keepdim=True)
             if "confidence" in quirks:
                 drawn = draw(logits.flatten(0, 1)).view(rows, length)
                 confidence = logits.softmax(-1).gather(-1, drawn[..., None])[..., 0].masked_fill(~masked, -1)

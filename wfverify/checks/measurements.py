@@ -237,7 +237,7 @@ class PositiveMeans(Measurement):
     values: np.ndarray
     low: ArrayLike
     high: ArrayLike
-    cap: float = field(kw_only=True)
+    cap: ArrayLike = field(kw_only=True)
     method: str = field(default="empirical Bernstein bounds", kw_only=True)
 
     def _test(self, significance: float) -> tuple[ArrayLike, ...]:
@@ -253,7 +253,7 @@ class PositiveMeans(Measurement):
             return ((exponent * scale - (np.log1p(-bets) + bets) * squares) / bets).min(axis=0)
 
         least, most = np.subtract(self.low, self.tolerance), np.add(self.high, self.tolerance)
-        under, over = deviation(least, self.cap - least), deviation(most, most)
+        under, over = deviation(least, np.subtract(self.cap, least)), deviation(most, most)
         noise = np.where(observed < expected, under, over)
         detectable = self.tolerance + np.maximum(under, over) + 3 * cut.std(axis=0) / math.sqrt(n)
         return observed, expected, _over(error, self.tolerance + noise), error, noise, detectable

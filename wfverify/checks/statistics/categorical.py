@@ -20,6 +20,12 @@ def ranks_by_probability(laws: np.ndarray, drawn: np.ndarray, rng: np.random.Gen
     return (laws * (laws > own)).sum(axis=-1) + rng.random(drawn.shape) * (laws * (laws == own)).sum(axis=-1)
 
 
+def event_ranks(happened: np.ndarray, chance: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """For two outcomes, with the event first."""
+    uniform = rng.random(happened.shape)
+    return np.where(happened, uniform * chance, chance + uniform * (1 - chance))
+
+
 def uniformity(groups: dict[str, np.ndarray], clause: str, **labels: Any) -> Counts:
     """Tests each group of ranks at each of `LEVELS`. The size of a group must not depend on its ranks.
 

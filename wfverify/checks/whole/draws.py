@@ -6,9 +6,10 @@ import numpy as np
 from scipy.optimize import minimize_scalar
 from scipy.special import logsumexp
 
+from wfverify.checks.statistics.categorical import event_ranks
 from wfverify.checks.whole.source import Source
 
-_DIAGNOSED = 40_000
+_DIAGNOSED, _WINDOW = 40_000, 32
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,15 @@ class Draws:
     @classmethod
     def joined(cls, parts: list["Draws"]) -> "Draws":
         return cls(*map(np.concatenate, zip(*(vars(part).values() for part in parts), strict=True)))
+
+    def ranks_by_repetition(self, source: Source, rng: np.random.Generator) -> np.ndarray:
+        """Of the first positions, with the letters that were already drawn among them first."""
+        tokens, step, laws = (each[:, :_WINDOW] for each in (self.tokens, self.step, self.laws))
+        same, earlier = tokens[:, :, None] == tokens[:, None], step[:, :, None] > step[:, None]
+        order = step * _WINDOW + np.arange(tokens.shape[1])
+        first = ~(same & (order[:, :, None] > order[:, None])).any(axis=2)  # Each letter counts once.
+        chance = (laws @ source.shares[tokens].transpose(0, 2, 1) * (earlier & first[:, None])).sum(axis=2)
+        return event_ranks((same & earlier).any(axis=2), chance, rng)
 
     @property
     def cost(self) -> float:
@@ -93,20 +103,22 @@ def likely_cause(runs: list[tuple[Source, Draws]], followed: bool, rng: np.rando
         if late_gain > 15 and abs(np.log(late)) > 3 * abs(np.log(early)) + 0.03:
             return "the last step takes the likeliest token, or has another law than the rest"
 
+    tempered = f"a temperature of {temperature:.2f}, or a change to the logits that acts like one"
     places, _ = source.likelier(wide.laws, source.probability(wide.laws, wide.tokens) * (1 + 1e-12))
     ranks = source.ranks_by_probability(wide.laws, wide.tokens, rng).ravel()
     if not places.any():
         return "greedy decoding: it always takes the likeliest token"
     if (1 - ranks.max()) * ranks.size > 20:  # So many draws should have been rarer than any that was.
-        if (places == places.max()).sum() >= 3 and places.max() < len(source.letters) - 1:
-            return f"top-k sampling, with k = {places.max() + 1}"
+        counts = np.bincount(places.ravel())
+        if len(counts) < len(source.letters) and counts[-1] >= max(3, 0.3 * counts[-5:].mean()):  # A sharp edge.
+            return f"top-k sampling, with k = {len(counts)}"
         if abs(np.sort(ranks) / ranks.max() - np.linspace(0, 1, ranks.size)).max() < 0.01 + 2 / ranks.size**0.5:
             return f"the rarest tokens are cut off, as by top-p sampling with p = {ranks.max():.2f}"
     elif gain > 15:
-        return f"a temperature of {temperature:.2f}"
+        return tempered
     if len(source.letters) > 200:
         return "rare tokens have the wrong probability, as with Gumbel noise in bfloat16 or another low precision"
-    return f"a temperature of {temperature:.2f}" if gain > 15 else ""
+    return tempered if gain > 15 else ""
 
 
 def _pooled(runs: list[tuple[Source, Draws]], source: Source) -> tuple[Source, Draws]:

@@ -135,7 +135,7 @@ def _rows(model: StandIn, pilot: Run, share: float) -> int:
 def _run(model: StandIn, steps: int | None, rows: int) -> Run:
     setup, source, length = model.setup, model.source, model.setup.length
     batches = -(-rows // int(np.clip(_LOGITS_A_CALL // (length * source.width), 2, _MOST_ROWS)))
-    batches = max(batches, 2) if rows > 32 else batches
+    batches += batches % 2 * (rows > 32)  # So that the two halves of the rows come from separate calls.
     size, start = -(-rows // batches), length // 4 * ("prompt" in setup.parameters)
     model.prompt = np.arange(length) < start
     prompts = source.sample(batches * size, length, model.rng)[:, :start]
@@ -201,6 +201,7 @@ def _law_tests(runs: list[Run], followed: bool, tolerance: float) -> list[Measur
     likeliest = [source.ranks_by_probability(each.laws, each.tokens, rng) for source, each in pairs]
     by_id = [source.ranks_by_id(each.laws, each.tokens, rng) for source, each in pairs]
     ranks, ids, order = np.concatenate(likeliest), np.concatenate(by_id), np.concatenate([each.step for each in draws])
+    repeats = np.concatenate([each.ranks_by_repetition(source, rng) for source, each in pairs])
     # Which token comes first or last is settled before it is drawn.
     first, last = (ranks[np.arange(len(ranks)), pick(order, axis=1)] for pick in (np.argmin, np.argmax))
     parts = {run.label: each for run, each in zip(runs, likeliest, strict=True)}
@@ -209,7 +210,6 @@ def _law_tests(runs: list[Run], followed: bool, tolerance: float) -> list[Measur
 
     clause = "{} were in the likeliest {:.1%} of their law"
     labels = {"tolerance": tolerance, "cause": lambda tests: likely_cause(pairs, followed, rng)}
-    # Two halves of the rows of one setting come from different calls, if there were several.
     halves = by_id[0][: len(by_id[0]) // 2 * 2].reshape(2, -1)
     # A wrong law makes ranks agree too, but only shared numbers correlate those of different rows.
     neighbours = halves, (ids[1:].ravel(), ids[:-1].ravel())
@@ -220,6 +220,13 @@ def _law_tests(runs: list[Run], followed: bool, tolerance: float) -> list[Measur
         uniformity({"the tokens": ranks}, clause, underpowered_at=_UNDERPOWERED, weight=2, scope="overall", **labels),
         uniformity(parts, clause, unit="", **labels),
         uniformity({"the tokens": ids}, "{} were in the first {:.1%} of their law, by id", unit="", **labels),
+        uniformity(
+            {"the tokens": repeats},
+            "{} ranked under {:g}, with those already in their row first",
+            unit="",
+            tolerance=tolerance,
+            cause="a penalty or a bonus for repeating a token",
+        ),
         agreement(ids, ["the ids of neighbouring rows", "the ids of neighbouring positions"], **shared),
         agreement(halves, ["the ids of separate calls", "neighbouring ids"], **shared),
     ]

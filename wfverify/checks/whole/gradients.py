@@ -6,13 +6,14 @@ schedule, when E[1{K = k} Σ_j w_j] is the same for k = 1 … n.
 """
 
 from dataclasses import dataclass
-from itertools import chain
+from itertools import chain, combinations
+from typing import Any
 
 import numpy as np
 
 from wfverify import plots
 from wfverify.checks.judge import judge
-from wfverify.checks.measurements import Measurement, PositiveMeans, Values, Violations
+from wfverify.checks.measurements import PositiveMeans, Values, Violations
 from wfverify.checks.whole.batches import Layout, Step
 from wfverify.checks.whole.stand_in import StandIn
 from wfverify.results import Figure, Outcome
@@ -21,7 +22,7 @@ from wfverify.subjects.arrays import rounded
 UNIT = "relative error in a weight"
 UNDERPOWERED = 0.15
 # Times are usually kept from 0 and 1. That changes the total weight a little, and its spread over K somewhat more.
-TOTAL_TOLERANCE, _SPREAD_TOLERANCE = 0.005, 0.015
+TOTAL_TOLERANCE, _SPREAD_TOLERANCE = 0.005, 0.01
 _ROUNDING, _HALF_PRECISION_ROUNDING = 5e-4, 0.05
 _NOT_CROSS_ENTROPY = (
     "no plain cross-entropy: label smoothing, a softmax too many or too few, scaled logits, or a further term"
@@ -83,7 +84,7 @@ def judge_targets(layout: Layout, read: Reading) -> Outcome:
             name="scored positions had another gradient than the clean token's cross-entropy",
             cause=_why_wrong(read, scored),
             precedence=11,
-            unit="share of positions",
+            unit="share of wrong targets",
         ),
         Violations(
             (~np.isfinite(read.value[:, :2])).any(axis=1).sum(),
@@ -120,7 +121,7 @@ def _why_wrong(read: Reading, scored: np.ndarray) -> str:
     for shift, side in ((-1, "next"), (1, "previous")):
         if scored.any() and (read.targets == np.roll(read.clean, shift, axis=1))[scored].mean() > 0.8:
             return f"logits one position off: each is scored against the {side} token"
-    if (read.weights[scored] < 0).all():
+    if ((read.weights < 0) & (read.misfit <= 1))[scored].all():
         return "the sign is wrong"
     return (
         _NOT_CROSS_ENTROPY
@@ -132,145 +133,126 @@ def _why_wrong(read: Reading, scored: np.ndarray) -> str:
 class Weights:
     """Each call's total weight, by kind of row and number of masks, and by position.
 
-    Rows of a call may share their time, so calls are the independent units. The first ones only set the test's limits.
+    Rows of a call may share their time, so calls are the independent units. The pilot's only set the tests' limits.
     """
 
     def __init__(self, layout: Layout, rows: int, pilot: list[Reading]) -> None:
         self.layout, self.rows, self.pilot = layout, rows, Reading.joined(pilot)
-        self.by_count, self.by_position, self.values = self._sums(pilot)
-        self._pilot_totals = self.by_count.sum(axis=2)
-        self._skip = len(pilot)
+        self._rounds: list[tuple[np.ndarray, ...]] = []
+        self.add(pilot)
 
     def add(self, steps: list[Reading]) -> None:
-        old = self.by_count, self.by_position, self.values
-        self.by_count, self.by_position, self.values = map(np.concatenate, zip(old, self._sums(steps), strict=True))
-
-    def _sums(self, steps: list[Reading]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """For the summed ELBO, these have a mean of 1 / n at each number of masks, and of 1 at each position."""
+        """For the summed ELBO, the sums have a mean of 1 / n at each number of masks, and of 1 at each position."""
         read, length = Reading.joined(steps), self.layout.scored.shape[1]
         calls = np.repeat(np.arange(len(steps)), [len(step.kinds) for step in steps])
-        counts = (read.masked & self.layout.scored[read.kinds]).sum(axis=1)
         by_count, by_position = np.zeros((len(steps), 2, length + 1)), np.zeros((len(steps), 2, length))
         weights = read.weights.clip(min=0) * 2 / self.rows
-        np.add.at(by_count, (calls, read.kinds, counts), weights.sum(axis=1) / self.layout.sizes[read.kinds])
+        np.add.at(
+            by_count, (calls, read.kinds, self._counts(read)), weights.sum(axis=1) / self.layout.sizes[read.kinds]
+        )
         np.add.at(by_position, (calls, read.kinds), weights)
-        return by_count[..., 1:], by_position, read.value
+        self._rounds.append((by_count, by_position, read.value))
+
+    def _counts(self, read: Reading) -> np.ndarray:
+        return (read.masked & self.layout.scored[read.kinds]).sum(axis=1)
 
     def judge(self, significance: float) -> Outcome:
         """It passes if it is any usual form of the ELBO. The nearest is tried first, and speaks for a failure."""
-        totals = self.by_count.sum(axis=2).mean(axis=0) + 1e-300
+        sums = [np.concatenate(each) for each in zip(*self._rounds, strict=True)]
+        totals = sums[0].sum(axis=2).mean(axis=0) + 1e-300
         forms = sorted(self.layout.divisors(self.rows).items(), key=lambda form: abs(np.log(totals * form[1])).max())
-        outcomes = (self._judge_form(*form, significance) for form in forms)
+        outcomes = (
+            self._judge_form(form, sums[0] * divisors[:, None], sums[1] * divisors[:, None], sums[2], significance)
+            for form, divisors in forms
+        )
         nearest = next(outcomes)
         return next((outcome for outcome in chain([nearest], outcomes) if outcome.status != "fail"), nearest)
 
-    def _judge_form(self, form: str, divisors: np.ndarray, significance: float) -> Outcome:
-        sizes, scored = self.layout.sizes, self.layout.scored
-        by_count, by_position = (each[self._skip :] * divisors[:, None] for each in (self.by_count, self.by_position))
-        # Few calls of right code weigh more than the cap, and they hold a negligible share of the mean.
-        cap = max(2, 1.5 * np.quantile(self._pilot_totals @ divisors / 2, 0.97), 512 / self.rows)
-        kinds, counts = np.nonzero(np.arange(scored.shape[1]) < sizes[:, None])
-        shares, late = (counts + 1) / sizes[kinds], self._lateness() * (counts + 1 < sizes[kinds])
-        ratio = by_count.sum(axis=2).mean()
-        profile = by_count.mean(axis=0) * sizes[:, None]
-        cause = self._cause(form, ratio, profile)
-        where = np.argwhere(scored)
-        tests: list[Measurement] = [
-            PositiveMeans(
-                by_count.sum(axis=2).mean(axis=1, keepdims=True),
-                1,
-                1,
-                cap=cap,
-                name=f"the mean weight over that of the ELBO, {form},",
-                unit=UNIT,
-                tolerance=TOTAL_TOLERANCE,
-                underpowered_at=UNDERPOWERED,
-                cause=cause,
-                scope="overall",
-                precedence=1,
-            ),
-            PositiveMeans(
-                by_count.cumsum(axis=2)[:, kinds, counts],
-                shares - late,
-                shares,
-                cap=2 * cap,
-                unit=UNIT,
-                scope="over a range of noise levels",
-                tolerance=_SPREAD_TOLERANCE,
-                cause=cause,
-                name=lambda i: f"the share of the weight on rows with 1 to {counts[i] + 1} masks in {sizes[kinds[i]]}",
-            ),
-            PositiveMeans(
-                by_position[:, scored],
-                1,
-                1,
-                cap=2 * cap,
-                name=lambda i: f"the weight of position {where[i, 1]} over the ELBO's",
-                tolerance=_SPREAD_TOLERANCE,
-                cause="some positions weigh more than others",
-                precedence=-1,
-            ),
-            Values(
-                self.values[:, 0],
-                self.values[:, 1],
-                tolerance=self.values[:, 2],
-                scale=abs(self.values[:, 1]).mean() + abs(self.values[:, 1]),
-                name="the loss, which should be the weighted cross-entropy that its gradient shows,",
-                unit="",
-                cause="a further term, or weights that depend on the logits",
-                precedence=2,
-            ),
-        ]
-        outcome = judge(
-            *tests, significance=significance, draws=len(by_count) * self.rows, figures=[_figure(profile, sizes)]
-        )
+    def _judge_form(
+        self, form: str, by_count: np.ndarray, by_position: np.ndarray, values: np.ndarray, significance: float
+    ) -> Outcome:
+        sizes, scored, pilot, late = self.layout.sizes, self.layout.scored, len(self.pilot.value), self._lateness()
+
+        def means(each: np.ndarray, mean: Any, room: Any, allowed: float = 0, **labels: Any) -> PositiveMeans:
+            """The cap leaves `room` above the mean, or more if the rows are few or the pilot's calls varied more."""
+            cap = np.maximum(mean + room * max(256 / self.rows, 1), 1.5 * np.quantile(each[:pilot], 0.97, axis=0))
+            return PositiveMeans(each[pilot:], np.maximum(mean - allowed, 0), mean + allowed, cap=cap, **labels)
+
+        # Ranges of the number of masks, from `after` + 1 to `last`. Only rows with one mask have very heavy weights.
+        ranges = [(kind, *ends) for kind, n in enumerate(sizes) for ends in combinations(_edges(n), 2)]
+        kind, after, last = np.transpose(ranges)
+        below, totals = by_count.cumsum(axis=2), by_count.sum(axis=2).mean(axis=1, keepdims=True)
+        profile, positions = by_count[..., 1:].mean(axis=0) * sizes[:, None], np.nonzero(scored)[1]
+        shared = {"unit": UNIT, "cause": self._cause(form, totals.mean(), profile)}
+        total = means(
+            totals, 1, 1, name=f"the mean weight over that of the ELBO, {form},", scope="overall",
+            tolerance=TOTAL_TOLERANCE, underpowered_at=UNDERPOWERED, precedence=1, **shared,
+        )  # fmt: skip
+        spread = means(
+            below[:, kind, last] - below[:, kind, after], (last - after) / sizes[kind], np.where(after, 0.4, 1.5), late,
+            name=lambda i: f"the share of weight on rows with {after[i] + 1} to {last[i]} masks in {sizes[kind[i]]}",
+            scope="over a range of noise levels", tolerance=_SPREAD_TOLERANCE, **shared,
+        )  # fmt: skip
+        even = means(
+            by_position[:, scored], 1, 3, name=lambda i: f"the weight of position {positions[i]} over the ELBO's",
+            tolerance=_SPREAD_TOLERANCE, cause="some positions weigh more than others", precedence=-1,
+        )  # fmt: skip
+        loss, implied, rounding = values.T
+        whole = Values(
+            loss, implied, tolerance=rounding, scale=abs(implied).mean() + abs(implied), unit="", precedence=2,
+            name="the loss, which should be the weighted cross-entropy that its gradient shows,",
+            cause="a further term, or weights that depend on the logits",
+        )  # fmt: skip
+        details = {"draws": len(totals) * self.rows, "figures": [_figure(profile, sizes)]}
+        outcome = judge(total, spread, even, whole, significance=significance, **details)
         if outcome.passed:
             outcome.summary = f"it is the negative ELBO, {form}; {outcome.summary}"
-            outcome.not_covered.append(
-                f"calls with over {cap:.2g} times the mean weight, taken to hold under {TOTAL_TOLERANCE:.1%} of it"
-            )
-            if late.any():
-                outcome.not_covered.append(
-                    f"up to {late.max():.1%} of the weight moved to noisier rows, as its discrete times explain"
-                )
+            heavy = f"calls with over {np.max(total.cap):.2g} times the mean weight"
+            outcome.not_covered.append(f"{heavy}, taken to hold under {TOTAL_TOLERANCE:.1%} of it")
+            if late:
+                outcome.not_covered.append(f"a shift of {late:.1%} of the weight, which its discrete times explain")
         return outcome
 
     def _lateness(self) -> float:
         """With T discrete times, each step's weight lies at its noisier end, about 1 / (2T) late."""
-        read = self.pilot
-        rows = (read.kinds == 0) & (read.weights.max(axis=1) > 0)
-        logs, counts = np.log(read.weights.max(axis=1)[rows]), (read.masked & self.layout.scored[0]).sum(axis=1)[rows]
-        order = np.argsort(logs)
-        same = np.diff(logs[order]) < 1e-4
+        weights = self.pilot.weights.max(axis=1)
+        rows = (self.pilot.kinds == 0) & (weights > 0)
+        order = np.argsort(weights[rows])
+        same = np.diff(np.log(weights[rows][order])) < 1e-4
         times = (~same).sum() + 1
         # A loss that draws the number of masks has few weights too, but one for each number.
-        return min(1 / times, 0.13) if 3 < times < 200 and np.diff(counts[order])[same].any() else 0.0
+        discrete = 3 < times < 200 and np.diff(self._counts(self.pilot)[rows][order])[same].any()
+        return min(1 / times, 0.13) if discrete else 0.0
 
     def _cause(self, form: str, ratio: float, profile: np.ndarray) -> str:
-        read, n = self.pilot, self.layout.sizes[0]
-        counts = (read.masked & self.layout.scored[read.kinds]).sum(axis=1)
+        """`ratio` is the total weight over the ELBO's, and `profile` the same for each kind and number of masks."""
+        sizes, n = self.layout.sizes, self.layout.sizes[0]
+
+        def unevenness(weights: np.ndarray) -> float:
+            return abs(np.cumsum(weights / weights.sum() - 1 / n)).max()
+
         if not ratio > 0:
             return ""
-        shape = profile[0, :n] / profile[0, :n].mean()
-        if abs(np.cumsum(shape - 1)).max() / n < 0.015 + self._lateness():
-            if np.ptp(totals := profile.sum(axis=1) / self.layout.sizes) > 0.1 * ratio:
-                return (
-                    f"a wrong normaliser: long rows weigh {totals[0] / totals[1]:.3g} times too much, beside short ones"
-                )
-            if abs(ratio * np.log(2) - 1) < 0.015:
-                return "bits in place of nats"
-            # Dividing by the batch's masks scales a weighted loss by tokens / masks. A row's plain mean is n / (n + 1).
-            by_masks = min(
-                abs(ratio * counts.sum() / self.layout.sizes[read.kinds].sum() - 1),
-                abs(ratio - (self.layout.sizes / (self.layout.sizes + 1)).mean()) * 3,
-            )
-            return f"it is {ratio:.3g} times the ELBO, {form}" + (
-                ": it is divided by the number of masks" if by_masks < 0.03 else ""
-            )
-        if abs(np.cumsum(shape * np.arange(1, n + 1) / (shape @ np.arange(1, n + 1)) - 1 / n)).max() < 0.04:
-            return "each row is divided by its number of masks, as well as weighted"
-        ends = f"rows with one mask get {profile[0, 0]:.2g} times the ELBO's, and full ones {profile[0, n - 1]:.2g}"
-        return f"a weight that does not match the schedule: {ends}"
+        if unevenness(profile[0, :n]) > 0.01 + self._lateness():
+            if unevenness(profile[0, :n] * np.arange(1, n + 1)) < 0.04:
+                return "each row is divided by its number of masks, as well as weighted"
+            ends = f"{profile[0, 0]:.2g} times the ELBO's at one mask, and {profile[0, n - 1]:.2g} times at all masks"
+            return f"a weight that does not match the schedule: {ends}"
+        long, short = profile.sum(axis=1) / sizes
+        if abs(long - short) > 0.1 * ratio:
+            return f"a wrong normaliser: long rows weigh {long / short:.3g} times too much, beside short ones"
+        if abs(ratio * np.log(2) - 1) < 0.015:
+            return "bits in place of nats"
+        # A weighted sum over the batch's masks is too large by tokens / masks. A row's plain mean is n / (n + 1).
+        masked = self._counts(self.pilot).sum() / sizes[self.pilot.kinds].sum()
+        if abs(ratio * masked - 1) < 0.03 or abs(ratio - np.mean(sizes / (sizes + 1))) < 0.01:
+            return "it is divided by the number of masks"
+        return f"it is {ratio:.3g} times the ELBO, {form}"
+
+
+def _edges(n: int) -> np.ndarray:
+    """Numbers of masks from 0 to n: all of them in a short row, and otherwise both ends and every eighth."""
+    return np.unique(np.r_[1, n - 1, np.linspace(0, n, 9).round()]).astype(int)
 
 
 def _figure(profile: np.ndarray, sizes: np.ndarray) -> Figure:

@@ -7,7 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax.experimental import io_callback
 
-from wfverify.checks.whole.stand_in import StandIn, numbers
+from wfverify.checks.whole.stand_in import NO_GRADIENT, StandIn, numbers
+from wfverify.subjects.functions import FunctionError
 
 
 class Runner:
@@ -66,6 +67,8 @@ class Runner:
                 self._step = self._eager
                 result, _ = self._step(0.0, arguments, keywords)
         jax.effects_barrier()
+        if differentiate and self.stand_in.calls and all(call.gradient is None for call in self.stand_in.calls):
+            raise FunctionError(NO_GRADIENT)
         return numbers(result)
 
 

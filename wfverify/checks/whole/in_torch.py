@@ -5,7 +5,8 @@ from typing import Any, ClassVar
 import numpy as np
 import torch
 
-from wfverify.checks.whole.stand_in import StandIn, numbers
+from wfverify.checks.whole.stand_in import NO_GRADIENT, StandIn, numbers
+from wfverify.subjects.functions import FunctionError
 
 _TAKE_SIZES = (torch.Tensor.view, torch.Tensor.reshape)
 _TAKE_INDICES = (torch.Tensor.__getitem__, torch.Tensor.__setitem__)
@@ -53,7 +54,7 @@ class Runner(torch.nn.Module):
         self.stand_in = stand_in
         self.anchor = torch.nn.Parameter(torch.zeros(()))
         """The one parameter. Every answer depends on it, so that `backward` reaches them."""
-        self._kind = Logits
+        self._kind, self._tracked = Logits, False
 
     def generators(self, seed: int) -> dict[str, Any]:
         return {"rng": np.random.default_rng(seed)}
@@ -62,7 +63,7 @@ class Runner(torch.nn.Module):
         shown = (None if each is None else _host(each) for each in self.stand_in.read(arguments, keywords))
         answer = torch.from_numpy(self.stand_in.predict(*shown))  # type: ignore[arg-type]
         if self.anchor.requires_grad and torch.is_grad_enabled():
-            call, answer = self.stand_in.calls[-1], answer + self.anchor
+            call, answer, self._tracked = self.stand_in.calls[-1], answer + self.anchor, True
             answer.register_hook(lambda gradient: setattr(call, "gradient", _host(gradient)))
             answer = answer.clone()  # The user may write to it.
         return answer.as_subclass(self._kind)
@@ -79,6 +80,8 @@ class Runner(torch.nn.Module):
                 return numbers(result)
             if result.requires_grad:
                 result.sum().backward()
+            elif self._tracked:
+                raise FunctionError(NO_GRADIENT)
         return _host(result)
 
 

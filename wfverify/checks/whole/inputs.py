@@ -6,7 +6,7 @@ import numpy as np
 
 from wfverify.checks.judge import judge
 from wfverify.checks.measurements import Measurement, PositiveMeans, Violations
-from wfverify.checks.statistics.categorical import agreement, ranks_by_probability, uniformity
+from wfverify.checks.statistics.categorical import agreement, event_ranks, ranks_by_probability, uniformity
 from wfverify.checks.whole.batches import Layout, Step
 from wfverify.checks.whole.stand_in import StandIn
 from wfverify.results import Outcome
@@ -112,8 +112,7 @@ def _masking(model: StandIn, layout: Layout, steps: list[Shown]) -> list[Measure
     scored = layout.scored[kinds]
     masked = (state == model.setup.mask) & scored
     masks_left, left = (np.cumsum(each[..., ::-1], axis=-1)[..., ::-1] for each in (masked, scored))
-    chance, uniform = np.where(scored, masks_left / left.clip(min=1), 0), model.rng.random(masked.shape)
-    ranks = np.where(masked, uniform * chance, chance + uniform * (1 - chance))
+    ranks = event_ranks(masked, np.where(scored, masks_left / left.clip(min=1), 0), model.rng)
 
     groups = {f"position {j}": ranks[..., j] for j in range(ranks.shape[-1])}
     groups |= {f"token {token}": ranks[clean == token] for token in model.source.letters[:8]}

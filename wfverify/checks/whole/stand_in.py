@@ -26,6 +26,7 @@ from wfverify.subjects.functions import FunctionError, FunctionRaised, name_of
 Library = Literal["torch", "jax", "numpy"]
 NARROW = 8
 """So many letters stand for a large vocabulary, where the user's code takes narrow logits."""
+NO_GRADIENT = "the loss has no gradient in the model's logits, so it cannot train the model"
 _KEYWORDS = (
     ("input_ids", "x", "x_t", "xt", "tokens", "state"),
     ("t", "time", "timestep", "timesteps", "sigma", "tau"),

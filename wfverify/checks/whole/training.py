@@ -25,7 +25,7 @@ CLAIMS = {
 }
 POSITIONS = 2048
 """In one call, where the vocabulary is small."""
-_PILOT, _ROUND, _MOST_CALLS = 100, 300, 4000
+_PILOT, _ROUND, _MOST_CALLS = 100, 300, 3000
 _MOST_LOGITS = 6 * 10**8
 _WIDE_CALLS, _WIDE_ROWS = 24, 4
 
@@ -153,7 +153,7 @@ def _judge_mean(layout: Layout, rows: int, values: list[list[float]], significan
     form = min(ratios, key=lambda form: abs(np.log(abs(ratios[form].mean()) + 1e-300)))
     mean, stderr = ratios[form].mean(), ratios[form].std(ddof=1) / len(values) ** 0.5
     cause = (
-        "a weight that does not match the schedule, or a wrong normaliser"
+        "a weight that does not match the schedule, a wrong normaliser, or a looser bound"
         if np.isfinite(mean)
         else "a loss that is not finite"
     )
