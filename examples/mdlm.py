@@ -15,10 +15,10 @@ import diffusion  # noqa: E402
 
 
 @cache
-def module(*overrides):
+def module(*overrides, letters=50257):
     with hydra.initialize_config_dir(str(Path(diffusion.__file__).with_name("configs")), version_base=None):
         config = hydra.compose("config", ["training.ema=0", *overrides])
-    return diffusion.Diffusion(config, SimpleNamespace(vocab_size=50257))
+    return diffusion.Diffusion(config, SimpleNamespace(vocab_size=letters))
 
 
 def loss(model, tokens, overrides=()):
@@ -33,7 +33,7 @@ def padded_loss(model, tokens, attention_mask):
 
 
 def sample(model, rows, length, steps):
-    mdlm = module(f"loader.eval_batch_size={rows}", f"model.length={length}")
+    mdlm = module(f"loader.eval_batch_size={rows}", f"model.length={length}", letters=1000)
     mdlm.backbone = model
     return mdlm._sample(steps)
 

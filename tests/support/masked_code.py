@@ -32,6 +32,7 @@ def make_loss(mask, *quirks):
         ).logits
         if "no mask logit" in quirks:
             logits[..., mask] = -math.inf
+            logits = logits.masked_fill(torch.arange(mask + 1) == mask, -1e9).view(rows, length, mask + 1)
         if "detached" in quirks:
             logits = logits.detach()
         if "shifted" in quirks:

@@ -25,7 +25,7 @@ STEPS = (1, 2, 4, 10, 32)
 """One step, some that divide the length, one that does not, and more steps than tokens."""
 MANY_STEPS = 256
 _INFORMATION = 120_000  # Tokens times the variance of their log-probability: enough to see a temperature of 0.95.
-_LOGITS_A_CALL, _MOST_LOGITS, _MOST_ROWS = 2**24, 3 * 10**9, 2048
+_LOGITS_A_CALL, _MOST_LOGITS, _MOST_ROWS = 2**22, 3 * 10**9, 2048
 _UNDERPOWERED = 0.25
 # Two neighbours are settled in the same one of N steps about once in N. This allows for uneven steps too.
 _GAP_TIMES_STEPS = 1.5

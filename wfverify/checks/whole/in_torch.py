@@ -27,7 +27,7 @@ class Logits(torch.Tensor):
 
 
 class NarrowLogits(Logits):
-    """Lets `logits[..., mask_id]` and `logits.view(-1, vocabulary)` work on narrow logits, and all made from them."""
+    """Narrow logits, and all made from them, still take the mask's id, the vocabulary's size and a bias over it."""
 
     sizes: ClassVar[tuple[int, int, int]]
     """The mask's id, the vocabulary's size, and the number of logits."""
@@ -39,7 +39,13 @@ class NarrowLogits(Logits):
             args = (*args[:-1], width)
         if function in _TAKE_INDICES and args[0].shape[-1:] == (width,) and mask >= width and _ends_with(args[1], mask):
             args = (args[0], (*args[1][:-1], width - 1), *args[2:])
+        columns = [*range(width - 1), max(mask, width - 1)]
+        args = [each[..., columns] if _is_bias(each, vocabulary) else each for each in args]
         return torch.Tensor.__torch_function__.__func__(cls, function, (cls,), args, kwargs)  # type: ignore[attr-defined]
+
+
+def _is_bias(value: Any, vocabulary: int) -> bool:
+    return type(value) is torch.Tensor and value.shape[-1:] == (vocabulary,) == (value.numel(),)
 
 
 def _ends_with(values: Any, number: int) -> bool:
