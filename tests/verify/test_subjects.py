@@ -4,6 +4,7 @@ import json
 import re
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace as Subject
 
@@ -14,6 +15,9 @@ from typer.testing import CliRunner
 from zoo.bugs import euler_gaussian, gumbel_step, step_times
 
 from wfverify import Discrete, Gaussian, Moran, WrightFisher, rates
+from wfverify.checks.arrays import same_for_all_arrays
+from wfverify.checks.case import ProcessCase
+from wfverify.checks.context import Context
 from wfverify.cli import app
 from wfverify.subjects.functions import load_function
 from wfverify.testing import assert_process
@@ -90,7 +94,61 @@ def leaping_moran(logits, counts, tau, earlier, rng):
     ids=["masking", "gaussian", "simplex", "moran"],
 )
 def test_reverse_steps_of_the_first_order_pass(process, step):
-    assert outcome_of(process, reverse_step=step, dtype="float64").smallest_fault < 0.2
+    outcome = outcome_of(process, reverse_step=step, dtype="float64")
+    assert outcome.smallest_fault < 0.2
+    assert "of the first order" in outcome.summary
+
+
+def test_a_step_that_promises_to_be_exact_is_held_to_the_bridge():
+    euler = Subject(reverse_step=partial(euler_gaussian(2), None, GAUSSIAN), exact_steps=True)
+    with pytest.raises(AssertionError, match="long steps: the mean sign"):
+        assert_process(euler, GAUSSIAN, dtype="float64")
+    assert "fit the exact bridge" in outcome_of(GAUSSIAN, reverse_step=GAUSSIAN.reverse_step, dtype="float64").summary
+
+
+def guarded(process, allowed, **attributes):
+    """The process's own methods, which raise at other times and for other batches than the contract's."""
+
+    def guard(name, places, *arguments, **keywords):
+        assert all(allowed(np.ravel(arguments[place])).all() for place in places)
+        assert arguments[0].ndim >= 2
+        assert name != "noise" or arguments[0].ndim == 2
+        return getattr(process, name)(*arguments, **keywords)
+
+    times = {"noise": [1], "log_evidence": [1], "loss_rate": [3], "reverse_step": [2, 3]}
+    return Subject(**{name: partial(guard, name, places) for name, places in times.items()}, **attributes)
+
+
+@pytest.mark.parametrize("process", [MASKING, GAUSSIAN], ids=["masking", "gaussian"])
+@pytest.mark.parametrize("steps", [0, 10, 1000])
+def test_a_subject_is_called_only_at_its_own_times(process, steps):
+    grid = -np.log1p(-np.linspace(0, 0.999, steps + 1))
+    subject = guarded(process, lambda tau: np.isin(tau, grid), times=grid)
+    if not steps:
+        subject = guarded(process, lambda tau: (tau >= 0.001) & (tau <= 6.9), time_range=(0.001, 6.9))
+    findings = assert_process(subject, process, dtype="float64")
+    assert not any("does not take" in gap for finding in findings for gap in finding.outcome.not_covered)
+
+
+@pytest.mark.parametrize("letters", [4, 50_257])
+def test_masking_noise_would_detect_small_errors_at_any_size(letters):
+    process = Discrete(rates.absorbing(letters))
+    claim = outcome_of(process, noise=process.noise, dtype="float64").would_catch
+    overall, at_one_time = map(float, re.findall(r"0\.\d+", claim))
+    assert (overall <= 0.005, at_one_time <= 0.02) == (True, True)
+
+
+@pytest.mark.parametrize("arrays", ["torch", "jax"])
+def test_a_fault_in_our_own_code_for_one_kind_of_array_is_caught(arrays, monkeypatch):
+    pytest.importorskip(arrays)
+    right = WrightFisher.noise
+
+    def late(self, tokens, tau, *, rng):
+        return right(self, tokens, tau if isinstance(tau, np.ndarray) else 1.2 * tau, rng=rng)
+
+    monkeypatch.setattr(WrightFisher, "noise", late)
+    outcome = same_for_all_arrays(Context("arrays"), processes=[ProcessCase(kind="simplex")], arrays=arrays)
+    assert (outcome.status, "of noise of" in outcome.summary) == ("fail", True)
 
 
 def test_a_fault_of_the_size_that_would_be_caught_is_caught():
@@ -126,7 +184,7 @@ def test_a_fault_of_the_size_that_would_be_caught_is_caught():
 @pytest.mark.parametrize(
     ("method", "options"),
     [
-        ("noise", {"draws": 50}),
+        ("noise", {"draws": 20}),
         ("reverse_step", {"draws": 50}),
         ("loss_rate", {"tau": 60}),
         ("draw_times", {"draws": 1}),
@@ -159,6 +217,8 @@ def test_a_type_that_is_refused_is_named_but_a_refusal_at_some_times_fails():
         (MASKING, {"arrays": "pytorch"}, "arrays must name an installed library"),
         (MASKING, {"dtype": "bfloat16"}, "dtype must be one of"),
         (MASKING, {"tau": [0.1, np.nan]}, "tau must hold"),
+        (Subject(noise=print, times=[-1, 2]), {}, "times must be values of τ"),
+        (Subject(noise=print, time_range=(2, 1)), {}, "time_range must be"),
         (MASKING, {"tolerance": 0}, "tolerance is a relative error"),
     ],
 )

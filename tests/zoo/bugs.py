@@ -16,6 +16,8 @@ PROCESSES = {
     "proteins": lambda: WrightFisher(33.0, np.full(33, 1 / 33)),
     "masking": lambda: Discrete(rates.absorbing(4)),
     "text": lambda: Discrete(rates.absorbing(30_000)),
+    "gpt-2": lambda: Discrete(rates.absorbing(50_257)),
+    "uniform": lambda: Discrete(rates.uniform(1000)),
     "redrawing": lambda: Discrete(rates.towards([0.5, 0.3, 0.15, 0.05])),
     "matrix": lambda: Discrete([[-1, 0.7, 0.3], [0.1, -0.4, 0.3], [0.9, 0.2, -1.1]]),
     "gaussian": lambda: Gaussian.limit_of(rates.uniform(4)),
@@ -299,7 +301,8 @@ def gumbel_step(round_to):
 
     def step(right, p, logits, state, tau, earlier, *, rng):
         chances = p.reverse_rates(logits, state, tau) * np.asarray(tau - earlier)[..., None]
-        chances += np.eye(p.states)[state] * (1 - chances.sum(axis=-1, keepdims=True))
+        stays = (1 - chances.sum(axis=-1, keepdims=True)) * (np.asarray(earlier)[..., None] > 0)
+        chances += np.eye(p.states)[state] * np.where(state[..., None] < p.letters, 1, stays)
         uniform = np.floor(np.random.default_rng(rng).random(chances.shape) / round_to) * round_to
         return (chances / (1e-10 - np.log(uniform + 1e-10))).argmax(axis=-1)
 
@@ -309,6 +312,82 @@ def gumbel_step(round_to):
 def nucleus(right, p, logits, state, tau, earlier, *, rng):
     rare = softmax(logits + p.log_evidence(state, tau), axis=-1) < 0.05
     return right(p, np.where(rare, -1e4, logits), state, tau, earlier, rng=rng)
+
+
+def top_k(k):
+    return first(lambda z: np.where(z >= np.partition(z, -k)[..., -k, None], z, -np.inf))
+
+
+def with_letters(choose):
+    """The right masks open, and `choose(logits, rng)` gives their letters."""
+
+    def wrong(right, p, logits, state, tau, earlier, *, rng):
+        after = right(p, logits, state, tau, earlier, rng=rng)
+        after[after != state] = choose(logits[after != state], np.random.default_rng([rng, 1]))
+        return after
+
+    return wrong
+
+
+def narrow_gumbel(logits, rng):
+    uniform = rng.integers(256, size=logits.shape, dtype=np.uint8)
+    return (logits - np.log(1e-10 - np.log(np.arange(256) / 256 + 1e-10))[uniform]).argmax(axis=-1)
+
+
+def token_zero_at_first(right, p, logits, state, tau, earlier, *, rng):
+    after = right(p, logits, state, tau, earlier, rng=rng)
+    return np.where((after != state) & (np.exp(-tau) < 0.1), 0, after)
+
+
+def most_confident_first(right, p, logits, state, tau, earlier, *, rng):
+    count = (right(p, logits, state, tau, earlier, rng=rng) != state).sum(axis=-1, keepdims=True)
+    letters = right(p, logits, state, tau, 0.0, rng=rng + 1)
+    belief = np.take_along_axis(softmax(logits, axis=-1), letters[..., None], axis=-1)[..., 0]
+    turn = np.where(state == p.letters, -belief, 1).argsort(kind="stable").argsort()
+    return np.where(turn < count, letters, state)
+
+
+def masks_left(right, p, logits, state, tau, earlier, *, rng):
+    return right(p, logits, state, tau, np.where(earlier == 0, 0.09 * tau, earlier), rng=rng)
+
+
+def careless_softmax(right, p, logits, *others):
+    with np.errstate(all="ignore"):
+        broken = ~np.isfinite(np.log(np.exp(logits).sum(axis=-1)))
+    return np.where(broken, np.nan, right(p, logits, *others))
+
+
+def zero_times_log_zero(right, p, logits, *others):
+    with np.errstate(invalid="ignore"):
+        return right(p, logits, *others) + (0 * logits).sum(axis=-1)
+
+
+def mask_ignored(right, p, *arguments, mask=None):
+    return right(p, *arguments)
+
+
+def along_positions_if_square(right, p, *arguments, **keywords):
+    square = np.ndim(arguments[-1]) == 2 and len(set(arguments[-2].shape[:2])) == 1
+    return right(p, *arguments[:-1], arguments[-1].T if square else arguments[-1], **keywords)
+
+
+def strides_ignored(array):
+    return array.ravel(order="K").reshape(array.shape)
+
+
+def logits_changed(right, p, logits, *others, **keywords):
+    logits -= logits.max(axis=-1, keepdims=True)
+    return right(p, logits, *others, **keywords)
+
+
+def last_letter_never_drawn(right, p, tokens, tau, **keywords):
+    states = right(p, tokens, tau, **keywords)
+    return np.where(states == p.letters - 1, tokens, states)
+
+
+def short_weights(right, p, count, *, rng):
+    tau, weight = right(p, count, rng=rng)
+    return tau, weight * max(count - 1, 1) / count
 
 
 def schedule(times, weights):
@@ -472,6 +551,30 @@ BUGS = [
     Bug("gaussian", "reverse_step", "no noise", euler_gaussian(0), "no noise"),
     Bug("mutation", "reverse_step", "step doubled", step_times(2), "twice too long"),
     Bug("moran", "reverse_step", "step halved", step_times(0.5), "half as long"),
+    # The rest of the contract
+    Bug("masking", "noise", "τ along the positions of a square batch", along_positions_if_square, None),
+    Bug("gaussian", "loss_rate", "τ along the positions of a square batch", along_positions_if_square, None),
+    Bug("gaussian", "log_evidence", "strides ignored", first(strides_ignored), None),
+    Bug("gaussian", "noise", "one row is squeezed", result(np.squeeze), None),
+    Bug("masking", "loss_rate", "NaN from a banned token", zero_times_log_zero, "−∞"),
+    Bug("masking", "loss_rate", "exp overflows", careless_softmax, "overflows"),
+    Bug("masking", "loss_rate", "logits clamped", first(lambda z: z.clip(-30, 30)), "logits clamped"),
+    Bug("masking", "loss_rate", "logits shifted", first(lambda z: np.roll(z, 1, axis=-2)), "by one position"),
+    Bug("masking", "loss_rate", "a loss on padding", mask_ignored, None),
+    Bug("redrawing", "reverse_step", "logits changed in place", logits_changed, None),
+    Bug("masking", "reverse_step", "masks are left at the end", masks_left, None),
+    Bug("masking", "draw_times", "flat weights", result(lambda both: (both[0], both[1][:, 0])), None),
+    Bug("masking", "draw_times", "weights short by 1/count", short_weights, None),
+    # Faults that only all the information in the draws shows
+    Bug("text", "noise", "6% late", timed(lambda tau: 1.06 * tau), f"{SCALED} 1.0[4-8]"),
+    Bug("uniform", "noise", "the last letter is never drawn", last_letter_never_drawn, None),
+    Bug("masking", "reverse_step", "temperature 0.9", first(lambda z: z / 0.9), "temperature of about 0.9"),
+    Bug("masking", "reverse_step", "token 0 while most is masked", token_zero_at_first, None),
+    Bug("masking", "reverse_step", "the most confident first", most_confident_first, None),
+    Bug("redrawing", "reverse_step", "temperature 0.9", first(lambda z: z / 0.9), "temperature of about 0.9"),
+    Bug("gaussian", "reverse_step", "temperature 0.7", first(lambda z: z / 0.7), "temperature of about 0.7"),
+    Bug("gpt-2", "reverse_step", "top 50", top_k(50), "top-k sampling, with k = 50"),
+    Bug("gpt-2", "reverse_step", "Gumbel trick in bfloat16", with_letters(narrow_gumbel), "rare letters"),
     # Times
     Bug("masking", "draw_times", "log-uniform, with no weights", schedule(log_uniform, lambda *_: 1), "equal weights"),
     Bug("gaussian", "draw_times", "no log range", schedule(log_uniform, lambda tau, *_: tau), "weights scaled"),

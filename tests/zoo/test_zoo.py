@@ -27,6 +27,8 @@ BY_NAME = {bug.name: bug for bug in BUGS}
         "masking reverse_step: Gumbel trick in bfloat16",
         "gaussian reverse_step: noise without its √2",
         "gaussian draw_times: no log range",
+        "masking loss_rate: exp overflows",
+        "masking reverse_step: temperature 0.9",
     ],
 )
 def test_a_bug_is_caught_and_its_cause_named(name):
@@ -43,6 +45,12 @@ def test_a_bug_is_caught_and_its_cause_named(name):
         ("masking noise: tokens masked in place", "overwrites its tokens"),
         ("masking noise: τ clamped at 0.003", "% of tokens were unchanged; expected 99.9"),
         ("text noise: one token is spared", "from letter 2503 moved less"),
+        ("masking noise: τ along the positions of a square batch", "shape (7, 7)"),
+        ("gaussian log_evidence: strides ignored", "strided arrays"),
+        ("masking loss_rate: a loss on padding", "where the mask is False"),
+        ("masking reverse_step: masks are left at the end", "held no letter"),
+        ("masking draw_times: weights short by 1/count", "shape (2, 1)"),
+        ("uniform noise: the last letter is never drawn", "0% of tokens changed into state 999"),
         ("text loss_rate: token 1 taken for padding", "tokens = 1,"),
         ("masking reverse_step: unmasked from left to right", "in the first half of a row than in the second"),
     ],

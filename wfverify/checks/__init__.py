@@ -42,6 +42,7 @@ CHECKS = {
     "selected_law": "selection",
     "wright_stationary": "selection",
     "kimura_fixation": "selection",
+    "same_for_all_arrays": "arrays",
     "same_draws": "devices",
     "same_values": "devices",
     "elbo_by_quadrature": "limits.agreement",

@@ -11,8 +11,10 @@ from typing import Any, Literal, get_args
 import numpy as np
 
 from wfverify import WrightFisher
+from wfverify.checks.calls.contract import COUNTS, Form, Promises, forms
+from wfverify.checks.calls.long_steps import EXACT, is_masking, judge_long_steps
 from wfverify.checks.calls.noise import judge_noise
-from wfverify.checks.calls.reverse import judge_reverse
+from wfverify.checks.calls.reverse import NO_SHORT_STEP, UNSEEN_JUMPS, judge_reverse
 from wfverify.checks.calls.setting import CallStyle, Setting
 from wfverify.checks.calls.simplex import judge_simplex
 from wfverify.checks.calls.times import judge_times
@@ -40,7 +42,7 @@ CLAIMS = {
     "logpdf": "The log density is the true one.",
     "score": "The score is the true one, up to a constant.",
     "loss_rate": "The loss is the true one.",
-    "reverse_step": "A short reverse step follows the true reverse law.",
+    "reverse_step": "A reverse step follows the true reverse law.",
     "draw_times": "Weighted times integrate without bias.",
 }
 KINDS = {
@@ -55,6 +57,9 @@ _FULL_PRECISION = ("float64", "float32")
 _SPAN_WITHOUT_FORGETTING = (1e-3, 10.0)
 # Published simplex models train at shorter times than their letters need, and most of them go wrong there.
 _EARLY_SIMPLEX_TIME, _MOST_EARLY_LETTERS = 0.002, 256
+_CONTRACT_SHARE = 0.1
+"""Of the significance level, for the small calls that span the contract."""
+_CALLS_OF_A_FORM, _CALLS_OF_A_COUNT, _NUMBERS_OF_A_FORM = 64, 600, 2**22
 
 
 @dataclass(frozen=True)
@@ -111,15 +116,17 @@ def process_method(
 
 
 def checked_methods(subject: Any, process: Process) -> list[Method]:
-    return [method for method in methods_of(subject) if not _unknown_because(method, process)]
+    return [method for method in methods_of(subject) if not _unknown_because(method, process, subject)]
 
 
-def _unknown_because(method: str, process: Process) -> str:
+def _unknown_because(method: str, process: Process, subject: Any) -> str:
     """Why this process has no such method, if it has none."""
     if method in _SIMPLEX_ONLY and not isinstance(process, WrightFisher):
         return "only a WrightFisher process has it"
     if method not in ("noise", "sample") and not np.min(getattr(process, "alpha", 1)) > 0:
         return "it needs psi and every pi above 0"
+    if method == "draw_times" and getattr(subject, "times", None) is not None:
+        return "a subject in discrete time has no integral over τ"
     return "the process never forgets its start" if method == "draw_times" and not _span(process) else ""
 
 
@@ -134,7 +141,7 @@ def judge_method(
     context: Context, subject: Any, process: Process, method: str, request: Request, alone: bool = False
 ) -> Outcome:
     """Every type and style that the subject takes, as one outcome. `alone`: the subject is the bare function."""
-    if reason := _unknown_because(method, process):
+    if reason := _unknown_because(method, process, subject):
         raise ValueError(f"{method} cannot be checked for {process}: {reason}")
     settings = list(_settings(context, subject, process, method, request, alone))
     judge = _judge_of(method, process)
@@ -145,7 +152,7 @@ def judge_method(
     refusals = []
     for setting in settings:
         explains = setting.dtype in asked and all(outcome.status != "fail" for _, outcome in judged)
-        share = replace(context, false_alarm=context.false_alarm / len(settings))
+        share = replace(context, false_alarm=(1 - _CONTRACT_SHARE) * context.false_alarm / len(settings))
         setting = replace(setting, context=share, explains=explains, thorough=explains and not judged)
         if setting.style != settings[0].style:
             # The other styles need only one type: the widest that the subject has taken.
@@ -168,7 +175,66 @@ def judge_method(
         (judged if setting.dtype in asked else mapped).append((setting, outcome))
     if not judged:
         return _combined(refusals[:1], [], [])
-    return _combined(judged, mapped, [f"{setting.variant}, which it does not take" for setting, _ in refusals])
+    outcome = _combined(judged, mapped, [f"{setting.variant}, which it does not take" for setting, _ in refusals])
+    # Our own answers to other kinds of array are held to NumPy's by `same_for_all_arrays`.
+    if alone or (subject is process and request.arrays != "numpy"):
+        return outcome
+    share = replace(context, false_alarm=_CONTRACT_SHARE * context.false_alarm)
+    return _over_the_contract(outcome, judge, [replace(setting, context=share) for setting, _ in judged])
+
+
+def _contract_settings(judged: list[Setting]) -> Iterator[Setting]:
+    """Long steps in each type, and then each form of batch with few draws at three times."""
+    first, law = judged[0], judged[0].law
+    if first.method == "reverse_step":
+        yield from (replace(each, style="long steps") for each in judged if each.style == first.style)
+    small = replace(first, thorough=False, explains=False, swept=False, interior=False)
+    if first.method == "draw_times":
+        yield from (replace(small, form=Form(count, 1), draws=count * _CALLS_OF_A_COUNT) for count in COUNTS)
+        return
+    times = sorted({first.times[(len(first.times) - 1) * sixths // 6] for sixths in (2, 4, 5)})
+    for form in forms({law.letters, *law.shape}, first.caller.takes_mask):
+        draws = min(_CALLS_OF_A_FORM * min(form.rows, 6) * form.length, _NUMBERS_OF_A_FORM // first.width + 1)
+        yield replace(small, form=form, times=times, draws=draws, caller=replace(first.caller, strided=form.strided))
+
+
+def _over_the_contract(outcome: Outcome, judge: Callable[[Setting], Outcome], judged: list[Setting]) -> Outcome:
+    """The outcome of the usual calls, unless one of the contract's other calls fails."""
+    settings = list(_contract_settings(judged))
+    for setting in settings:
+        long = setting.style == "long steps"
+        if outcome.status == "fail" and not (long and setting.thorough):
+            break
+        context = replace(setting.context, false_alarm=setting.context.false_alarm / len(settings))
+        try:
+            found = (judge_long_steps if long else judge)(replace(setting, context=context))
+        except FunctionError as error:
+            if isinstance(error, FunctionRaised) and setting.caller.strided:
+                outcome.not_covered.append("strided arrays, which it does not take")
+                continue
+            found = failure(str(error))
+        if outcome.status == "fail":  # Long steps have many more jumps by which to tell a cause.
+            outcome.cause = found.cause or outcome.cause
+        elif found.status == "fail":
+            summary = f"with {setting.variant}: {found.summary}"
+            outcome = found.model_copy(update={"summary": summary, "not_covered": outcome.not_covered})
+        elif long and setting.thorough:
+            outcome = _with_long_steps(outcome, found, is_masking(setting.law))
+    return outcome
+
+
+def _with_long_steps(short: Outcome, long: Outcome, masking: bool) -> Outcome:
+    """Neither failed. Long steps make up for what short ones could not see only if they were held to a law."""
+    exact = long.passed and long.summary == EXACT
+    if exact and short.summary == NO_SHORT_STEP:
+        return long.model_copy(update={"not_covered": short.not_covered})
+    short.summary, short.tests = sentences.joined(short.summary, long.summary), short.tests + long.tests
+    if not long.summary:
+        short.not_covered.append("whether long steps are exact")
+    if UNSEEN_JUMPS in short.not_covered and not (exact or (masking and long.passed)):
+        short.passed, short.inconclusive = False, True
+        short.summary = sentences.joined(short.summary, f"too few draws show {UNSEEN_JUMPS}")
+    return short
 
 
 def _judge_of(method: str, process: Process) -> Callable[[Setting], Outcome]:
@@ -183,16 +249,17 @@ def _settings(
     """Each type in the first style, then the other styles."""
     law, simplex = true_law(process), isinstance(process, WrightFisher)
     draws, values = method in ("noise", "sample"), _judge_of(method, process) is judge_values
-    span = (method == "draw_times" and getattr(subject, "time_range", None)) or _span(process)
-    low, high = span = span or _SPAN_WITHOUT_FORGETTING
+    promises = Promises(exact_steps=True) if isinstance(subject, Process) else Promises.of(subject)
+    low, high = span = promises.span(_span(process) or _SPAN_WITHOUT_FORGETTING)
     if simplex and method != "reverse_step" and law.letters <= _MOST_EARLY_LETTERS:
-        low = min(low, _EARLY_SIMPLEX_TIME)
+        low = low if promises.time_range or promises.times else min(low, _EARLY_SIMPLEX_TIME)
     grid = time_grid(low, high, 1.6 if values else 2)
     if draws and simplex:
         interior = method == "sample" and request.starts == "all"
         grid = time_grid(low, high, POINT_RATIO if interior else LETTER_RATIO, context.seed)
     # Times that float32 holds exactly give every type the same truth.
-    times = np.unique(rounded(grid, "float32")).tolist() if request.tau is None else request.times
+    grid = rounded(grid, "float32").clip(*span if promises.time_range else (0, None))
+    times = promises.nearest(np.unique(grid).tolist() if request.tau is None else request.times)
 
     caller = Caller(subject if alone else getattr(subject, method), request.arrays, "float64")
     dtypes = [request.dtype] if request.dtype else float_types(request.arrays)
@@ -220,6 +287,8 @@ def _settings(
             draws=request.draws and int(request.draws),
             tolerance=request.tolerance,
             interior=request.starts == "all" and not alone,
+            promises=promises,
+            alone=alone,
             made=made,
         )
 
@@ -280,7 +349,9 @@ def check_subject(subject: Any, process: Process, request: Request, repeat: Repe
         raise ValueError(f"the subject {subject!r:.60} has none of the methods to check: {', '.join(METHODS)}")
     contexts = (Context(method, seed, FALSE_ALARM / len(methods)) for method in methods)
     findings = [_finding(context, subject, process, context.name, request, repeat, alone=False) for context in contexts]
-    left_out = [f"{name}: {reason}" for name in methods_of(subject) if (reason := _unknown_because(name, process))]
+    left_out = [
+        f"{name}: {reason}" for name in methods_of(subject) if (reason := _unknown_because(name, process, subject))
+    ]
     if lacking := [name for name in checked_methods(process, process) if name not in methods]:
         left_out.append(f"{', '.join(lacking)}, which the subject does not have")
     if findings[0].outcome:

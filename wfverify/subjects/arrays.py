@@ -54,10 +54,15 @@ def exact_points(points: np.ndarray, bits: int) -> np.ndarray:
     return np.diff(np.round(points.cumsum(axis=-1) * 2**bits), prepend=0).clip(min=1) / 2**bits
 
 
-def convert(array: np.ndarray, arrays: Arrays, dtype: str) -> Any:
-    """A copy of that kind. `dtype` applies to floats."""
+def convert(array: np.ndarray, arrays: Arrays, dtype: str, strided: bool = False) -> Any:
+    """A copy of that kind. `dtype` applies to floats. A strided one is every other entry of a transposed array."""
     xp = library(arrays)
-    return xp.asarray(array.copy(), dtype=getattr(xp, dtype) if array.dtype.kind == "f" else None)
+    if strided:
+        return convert(array.swapaxes(0, 1).repeat(2, axis=-1), arrays, dtype)[..., ::2].swapaxes(0, 1)
+    if array.dtype.kind != "f":
+        return xp.asarray(array.copy())
+    with np.errstate(over="ignore"):
+        return xp.asarray(array.astype(at_least_single(dtype), order="C"), dtype=getattr(xp, dtype))
 
 
 def gradient(function: Callable[[Any], Any], point: Any, weights: np.ndarray, arrays: Arrays) -> Any:

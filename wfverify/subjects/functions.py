@@ -83,8 +83,16 @@ def name_of(function: Callable[..., Any]) -> str:
 
 def call(function: Callable[..., Any], arguments: dict[str, Any], *shapes: tuple[int, ...]) -> np.ndarray:
     """The function's result on the host, in one of these shapes. Arguments go by position, and arrays as copies."""
+    copies = [value.copy() if isinstance(value, np.ndarray) else value for value in arguments.values()]
+    return result_of(lambda: function(*copies), function, arguments, *shapes)
+
+
+def result_of(
+    run: Callable[[], Any], function: Callable[..., Any], arguments: dict[str, Any], *shapes: tuple[int, ...]
+) -> np.ndarray:
+    """The same for `run()`, which calls the function with these arguments in some form."""
     try:
-        result = function(*(value.copy() if isinstance(value, np.ndarray) else value for value in arguments.values()))
+        result = run()
     except (Exception, SystemExit) as error:
         frame = traceback.extract_tb(error.__traceback__)[-1]
         place = "" if frame.filename == __file__ else f" at {Path(frame.filename).name}:{frame.lineno}"

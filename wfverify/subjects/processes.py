@@ -9,10 +9,11 @@ import numpy as np
 
 from wfverify.processes.protocol import Process
 from wfverify.subjects.arrays import Arrays, at_least_single, convert, gradient, library, to_host
-from wfverify.subjects.functions import FunctionError, call, load_function, name_of
+from wfverify.subjects.functions import FunctionError, load_function, result_of
 
 Method = Literal["noise", "sample", "log_evidence", "logpdf", "score", "loss_rate", "reverse_step", "draw_times"]
 METHODS: tuple[Method, ...] = get_args(Method)
+_MOST_COMPARED = 2**18
 
 
 def load_subject(target: str | None, process: Process) -> Any:
@@ -42,12 +43,20 @@ class Caller:
     function: Callable[..., Any]
     arrays: Arrays
     dtype: str
+    strided: bool = False
+
+    @property
+    def takes_mask(self) -> bool:
+        """With another default, `mask` may well name the mask token."""
+        return getattr(inspect.signature(self.function).parameters.get("mask"), "default", 0) is None
 
     @property
     def takes_dtype(self) -> bool:
         return "dtype" in inspect.signature(self.function).parameters
 
     def __call__(self, arguments: dict[str, Any], shape: tuple[int, ...], **keywords: Any) -> np.ndarray:
+        if "mask" in keywords:
+            keywords["mask"] = convert(keywords["mask"], self.arrays, self.dtype)
         return self._call(lambda *values: self.function(*values, **keywords), arguments, shape)
 
     def gradient(self, arguments: dict[str, Any], weights: np.ndarray) -> np.ndarray:
@@ -63,7 +72,8 @@ class Caller:
         types = [self.dtype] + [at_least_single(self.dtype)] * len(arguments)
         pairs = zip(arguments.values(), types, strict=False)
         return [
-            convert(value, self.arrays, dtype) if isinstance(value, np.ndarray) else value for value, dtype in pairs
+            convert(value, self.arrays, dtype, self.strided) if isinstance(value, np.ndarray) else value
+            for value, dtype in pairs
         ]
 
     def dtype_keyword(self) -> dict[str, Any]:
@@ -71,12 +81,14 @@ class Caller:
 
     def _call(self, function: Callable[..., Any], arguments: dict[str, Any], shape: tuple[int, ...]) -> np.ndarray:
         converted = self.convert(arguments)
-
-        def named(*_: Any) -> Any:
-            return function(*converted)
-
-        named.__name__ = name_of(self.function)
-        result = call(named, arguments, shape)
-        if next(iter(arguments)) == "tokens" and (to_host(converted[0]) != arguments["tokens"]).any():
-            raise FunctionError("it overwrites its tokens, so a loss would then be given the noisy ones")
+        # Comparing long rows of logits would cost as much as the call, and the small batches show the same.
+        before = {
+            name: (value, to_host(value).copy())
+            for (name, given), value in zip(arguments.items(), converted, strict=True)
+            if isinstance(given, np.ndarray) and given.size <= _MOST_COMPARED
+        }
+        result = result_of(lambda: function(*converted), self.function, arguments, shape)
+        for name, (value, original) in before.items():
+            if (to_host(value) != original).any():
+                raise FunctionError(f"it overwrites its {name}, which its caller may still need")
         return result

@@ -1,10 +1,11 @@
-"""Noisy states beside true draws from the same letters and times, by McNemar's exact test.
+"""Noisy states. Letters are held to their exact law, and vectors are paired with true draws for McNemar's test.
 
 If the subject is right, the two draws of a position are exchangeable. So where just one of them falls under a
 threshold, it is the subject's half of the time, and that needs no formula for any process's distribution.
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -12,6 +13,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from wfverify.checks import bounds
+from wfverify.checks.calls.letters import MOST_GROUPS, SCOPES, LetterTally, group_of, scope_labels, spelled
 from wfverify.checks.calls.setting import MOST_NUMBERS, Setting
 from wfverify.checks.diagnosis.mistakes import Inputs
 from wfverify.checks.diagnosis.search import Change, Evidence, best_mistakes
@@ -24,19 +26,22 @@ from wfverify.subjects.arrays import rounded
 from wfverify.truth.mutation import LetterLaw
 
 DRAWS = 400_000
-MOST_GROUPS = 64
+LETTERS_A_TIME, FEWEST_LETTERS = 72_000, 1_200_000
+"""These show an error of 0.02 in a probability at one time, and of 0.005 at all times."""
 _QUANTILES = (0, 0.002, 0.02, 0.1, 0.3, 0.5, 0.7, 0.9, 0.98, 0.998, 1)
 _MOST_NUMBERS_OF_ALL_LETTERS = 2**23
-# Axis 0 of the table is the time, and axis 1 the group of letters. Each scope sums over some of them.
-_SCOPES = {"at all times": (0, 1), "at one time": (1,), "from one letter": (0,), "at one time from one letter": ()}
 _DIAGNOSIS_LEVEL, _FIT_LEVEL = 1e-8, 1e-3
 
 
 def judge_noise(setting: Setting) -> Outcome:
-    law, tally = setting.law, _Tally(setting)
-    sweep = setting.sweep(partial(_tokens, setting.context.rng, law.letters), min(DRAWS, MOST_NUMBERS // setting.width))
+    law, letters = setting.law, isinstance(setting.law, LetterLaw)
+    tally, draws = (LetterTally if letters else _Tally)(setting), min(DRAWS, MOST_NUMBERS // setting.width)
+    if letters:
+        draws = max(LETTERS_A_TIME * len(setting.times), FEWEST_LETTERS) // (1 if setting.thorough else 6)
+    sweep = setting.sweep(partial(_tokens, setting.context.rng, law.letters), draws)
     dependence = sweep.run(partial(_draw, setting), tally, setting.context.rng)
-    measured, gaps = tally.measurements(), sweep.not_covered
+    measured: Sequence[Measurement] = tally.measurements()
+    gaps = sweep.not_covered
     if law.letters > MOST_GROUPS:
         gaps.append("a slight fault of one letter alone, but for the first and the last")
         if (
@@ -47,12 +52,14 @@ def judge_noise(setting: Setting) -> Outcome:
             dependence.append(_spared_letters(setting))
     outcome = setting.judge(*measured, *dependence, draws=sweep.total, not_covered=gaps)
     if outcome.status == "fail" and outcome.unit == CDF_GAP:
-        failed = np.max([each.tested(_DIAGNOSIS_LEVEL).excess.max(axis=(0, 2, 3)) for each in measured[2:]], axis=0) > 1
-        letters = np.flatnonzero(failed[tally.group_of(np.arange(law.letters))]).tolist()
-        if 0 < len(letters) <= min(law.letters // 3, 4):
-            outcome.summary = sentences.joined(outcome.summary, sentences.only_from(letters))
+        failed = (
+            np.max([each.tested(_DIAGNOSIS_LEVEL).excess.max(axis=(0, 2, 3)) for each in measured[2:4]], axis=0) > 1
+        )
+        starts = np.flatnonzero(failed[group_of(np.arange(law.letters), law.letters)]).tolist()
+        if 0 < len(starts) <= min(law.letters // 3, 4):
+            outcome.summary = sentences.joined(outcome.summary, sentences.only_from(starts))
         if setting.explains:
-            evidence = _Draws(tally, measured[1].tested(_DIAGNOSIS_LEVEL).worst[0])
+            evidence = tally.evidence(measured[1].tested(_DIAGNOSIS_LEVEL).worst[0])
             # If right code fits the draws that were kept, they are too few to choose a cause by.
             outcome.cause = best_mistakes(evidence) if evidence.misfit(lambda inputs: inputs) == math.inf else ""
     return outcome
@@ -69,7 +76,7 @@ def _tokens(rng: np.random.Generator, letters: int, time: np.ndarray, length: in
 def _draw(setting: Setting, batch: Batch, seed: int) -> np.ndarray:
     arguments = {"tokens": batch.start, "tau": setting.exact_times[batch.time, None]}
     shape, dtype = (*batch.start.shape, *setting.law.shape), setting.caller.dtype_keyword()
-    return setting.require_states(setting.call(arguments, shape, rng=seed, **dtype), batch.time)
+    return setting.require_states(setting.call(arguments, shape, rng=seed, **dtype), arguments["tau"][:, 0])
 
 
 @dataclass(frozen=True)
@@ -101,8 +108,8 @@ class _Tally:
         self.rng = np.random.default_rng(setting.seed())
         self.edges = [self._edges(tau) for tau in self.times]
         self.names = list(self.edges[0])
-        self.groups, bins = min(self.law.letters, MOST_GROUPS), len(_QUANTILES) + 2
-        self.table = np.zeros((len(self.times), self.groups, len(self.names), bins, bins), int)
+        self.groups, bins = group_of(np.arange(self.law.letters), self.law.letters), len(_QUANTILES) + 2
+        self.table = np.zeros((len(self.times), self.groups[-1] + 1, len(self.names), bins, bins), int)
         self.kept: list[tuple[int, Inputs]] = []
         """Some of the draws, each with its place on the grid of times, for the search for a cause."""
 
@@ -118,11 +125,8 @@ class _Tally:
         edges = {name: np.quantile(values, _QUANTILES, method="nearest") for name, values in features.items()}
         return {name: np.r_[np.nextafter(float(own[0]), -np.inf), own] for name, own in edges.items()}
 
-    def group_of(self, tokens: np.ndarray) -> np.ndarray:
-        """The first and the last letter have a group each."""
-        if self.groups == self.law.letters:
-            return tokens
-        return np.minimum(-(-tokens * (self.groups - 2) // (self.law.letters - 2)), self.groups - 1)
+    def evidence(self, worst: int) -> Evidence:
+        return _Draws(self, worst)
 
     def add(self, batch: Batch, states: np.ndarray) -> np.ndarray:
         keeps = not batch.short and sum(inputs.states.size for _, inputs in self.kept) < NUMBERS_A_CALL
@@ -142,7 +146,7 @@ class _Tally:
     def count(self, time: int, own_features: list[np.ndarray], inputs: Inputs) -> None:
         """Pairs each of the subject's draws with a true one from these inputs."""
         true_features = self.law.features(inputs.tokens, self._true_draws(inputs), self.times[time]).values()
-        bins, first_cells = self.table.shape[-1], self.group_of(inputs.tokens) * len(self.names)
+        bins, first_cells = self.table.shape[-1], self.groups[inputs.tokens] * len(self.names)
         for index, (edges, *pair) in enumerate(
             zip(self.edges[time].values(), own_features, true_features, strict=True)
         ):
@@ -150,32 +154,23 @@ class _Tally:
             np.add.at(self.table[time].reshape(-1), ((first_cells + index) * bins + own) * bins + true, 1)
 
     def measurements(self) -> list[_Paired]:
-        """One for each of `_SCOPES`. The entries are (time, group of letters, feature, threshold)."""
-        found, times = [], np.reshape(self.times, (-1, 1, 1, 1))
-        for scope, pooled in _SCOPES.items():
+        """One for each of `SCOPES`. The entries are (time, group of letters, feature, threshold)."""
+        found = []
+        for scope, pooled in SCOPES.items():
             under = self.table.sum(axis=pooled, keepdims=True).cumsum(axis=3).cumsum(axis=4)
             both = under.diagonal(axis1=3, axis2=4)[..., :-1]
             paired = _Paired(
                 *(under[..., :-1, -1], under[..., -1, :-1], both, under[..., -1, -1:]),
                 name=partial(self._name, pooled),
-                unit=CDF_GAP,
-                scope=scope,
-                weight=0.25,
-                # No power is claimed for a letter, since a large alphabet's are pooled in groups.
-                underpowered_at=bounds.UNDERPOWERED if 1 in pooled else 0,
-                tau=None if 0 in pooled else times,
-                precedence=int(pooled == (1,)),
+                **scope_labels(scope, np.array(self.times)),
                 method=f"exact McNemar tests against true draws, of {len(self.names)} features by time and by letter",
             )
             found.append(paired)
         return found
 
     def _name(self, pooled: tuple[int, ...], time: int, group: int, feature: int, edge: int) -> str:
-        letters = np.flatnonzero(self.group_of(np.arange(self.law.letters)) == group)
-        start = "" if 1 in pooled else f" from letter {letters[0]}" + (f" to {letters[-1]}" if letters[1:].size else "")
+        start = "" if 1 in pooled else f" from letter {spelled(group, self.groups)}"
         name, edges = self.names[feature], self.edges[time][self.names[feature]]
-        if isinstance(self.law, LetterLaw) and feature == 0 and 0 not in pooled and 0 <= edges[edge] < 1:
-            return f"tokens{start} were unchanged"
         limit = f"its true {_QUANTILES[max(edge - 1, 0)]:g} quantile" if 0 in pooled else f"{edges[max(edge, 1)]:.6g}"
         return f"draws{start} had {name} {'≤' if edge else '<'} {limit}"
 

@@ -19,11 +19,13 @@ from wfverify.results import Outcome
 from wfverify.subjects.arrays import at_least_single, rounded
 from wfverify.truth.mutation import LetterLaw
 
-DRAWS, FEWEST_DRAWS = 300_000, 6000
+DRAWS, FEWEST_DRAWS = 300_000, 4000
 SHORTEST_STEP = 1.1e-6
 LONGEST_SHARE = 0.25
 """A case is left out if even the shortest step is more than this share of the time in which its rates change."""
 RATE_ERROR = "relative error in the rate of motion"
+UNSEEN_JUMPS = "where a short step jumps to"
+NO_SHORT_STEP = "no step is short enough to judge at these times"
 _METHOD = "the probabilities or the moments of a short step, by Bernstein's inequality"
 # A fault that stands this many times the noise from the allowed range is detected 99 times in 100.
 _POWER = 1.4
@@ -31,14 +33,15 @@ _POWER = 1.4
 
 def judge_reverse(setting: Setting) -> Outcome:
     if not (cases := setting.once(_step_cases)):
-        summary = "no step is short enough to judge at these times"
-        return Outcome(passed=False, inconclusive=True, summary=summary, level_proven=True)
-    tally, draws = _Tally(setting, cases), setting.draws or min(DRAWS, max(MOST_NUMBERS // setting.width, FEWEST_DRAWS))
+        return Outcome(passed=False, inconclusive=True, summary=NO_SHORT_STEP, level_proven=True)
+    # Long rows of logits are slow, so only the first setting gets enough of them for the rate of jumps.
+    wide = max(MOST_NUMBERS // setting.width, FEWEST_DRAWS) // (1 if setting.thorough else 8)
+    tally, draws = _Tally(setting, cases), setting.draws or min(DRAWS, wide)
     sweep = Sweep(len(cases), _in_turn, draws, setting.width, short_rows=setting.thorough)
     dependence = sweep.run(tally.draw, tally, setting.context.rng)
     pooled, each = tally.readings(lambda case: case.expected(case.posterior))
     level = setting.context.false_alarm / 4  # What the judge gives each of the two.
-    gaps = [f"steps longer than {tally.cases[0].share:.0%} of τ", _rare_letters(tally, pooled.detectable_shares(level))]
+    gaps = [_rare_letters(tally, pooled.detectable_shares(level))]
     outcome = setting.judge(pooled, each, *dependence, draws=sweep.total, not_covered=gaps + sweep.not_covered)
     if outcome.unit == RATE_ERROR:
         outcome.tolerance = float((pooled.high / pooled.middle - 1)[0, 0])
@@ -56,9 +59,10 @@ def _step_cases(setting: Setting) -> dict[int, list[StepCase]]:
         if cases[1].speed > 16 * cases[0].speed:  # Its short step would leave the other with nothing to show.
             cases[1] = cases[0]
         step = max(cases[1].share / cases[1].speed, SHORTEST_STEP if law.continuous else 0, tau * 2.0**-16)
-        if step * cases[1].speed <= LONGEST_SHARE:
+        earlier = setting.promises.earlier(tau, tau - step)
+        if earlier is not None and (tau - earlier) * cases[1].speed <= LONGEST_SHARE:
             for case in cases:
-                case.step = tau - float(rounded(tau - step, at_least_single(setting.dtype)))
+                case.step = tau - float(rounded(earlier, at_least_single(setting.dtype)))
             rows[index] = cases
     return rows
 
@@ -99,7 +103,7 @@ class _Tally:
     """The sums of each case's readings."""
 
     def __init__(self, setting: Setting, cases: dict[int, list[StepCase]]) -> None:
-        self.setting, self.places = setting, np.array(list(cases))
+        self.setting = setting
         self.cases = [case for pair in cases.values() for case in pair]
         self.logits, self.states, self.tau, self.step = (
             np.array([getattr(case, name) for case in self.cases]) for name in ("logits", "state", "tau", "step")
@@ -109,9 +113,7 @@ class _Tally:
     def draw(self, batch: Batch, seed: int) -> np.ndarray:
         tau, step, states = self.tau[batch.start[:, :1]], self.step[batch.start[:, :1]], self.states[batch.start]
         arguments = {"logits": self.logits[batch.start], "state": states, "tau": tau, "earlier": tau - step}
-        return self.setting.require_states(
-            self.setting.call(arguments, states.shape, rng=seed), self.places[batch.time]
-        )
+        return self.setting.require_states(self.setting.call(arguments, states.shape, rng=seed), tau[:, 0])
 
     def add(self, batch: Batch, states: np.ndarray) -> np.ndarray:
         for row in range(0 if batch.short else len(states)):
@@ -154,10 +156,14 @@ def _rare_letters(tally: _Tally, detectable: np.ndarray) -> str:
     if not isinstance(tally.cases[0], JumpCase):
         return "rare letters of the posterior, which a short step hardly feels"
     rarest = np.flatnonzero(detectable[0, 1 : 1 + RARITIES] < 1).max(initial=-1)
+    if rarest < 0:
+        return UNSEEN_JUMPS
     return f"jumps with a probability under {10 ** (-(rarest + 1) / 2):.0e}"
 
 
 class _Steps(Evidence):
+    subtle = False
+
     def __init__(self, tally: _Tally, wrong_rate: bool, level: float) -> None:
         self.tally, self.wrong_rate, self.level = tally, wrong_rate, level
         self.worst = self._inputs(tally.cases[0])
@@ -185,6 +191,7 @@ def _likely_cause(tally: _Tally, pooled: Tests, level: float) -> str:
         return cause
     if isinstance(tally.cases[0], JumpCase):
         wrong = np.flatnonzero(failed[1 : 1 + RARITIES]) + 1
-        if wrong.size and wrong[0] > 4 and too_few[wrong].all():
+        # Rare jumps add little to the rate, so if that is wrong too, the cause lies elsewhere.
+        if wrong.size and wrong[0] > 4 and too_few[wrong].all() and not failed[0]:
             return "rare letters are drawn too seldom, as by sampling in low precision or by a cut tail"
     return ""

@@ -6,6 +6,7 @@ from typing import Self
 import numpy as np
 from scipy.special import softmax
 
+from wfverify.checks.calls.contract import with_extremes
 from wfverify.checks.calls.setting import Setting
 from wfverify.checks.diagnosis.mistakes import Inputs
 from wfverify.subjects.arrays import EPSILON, at_least_single, exact_points, rounded
@@ -70,7 +71,7 @@ class Row(Inputs):
         if self.method != "loss_rate":
             return np.zeros(1)
         evidence = self.law.log_evidence(self.states, self.tau)
-        sizes = np.nan_to_num(abs(evidence), posinf=0) + abs(self.logits)
+        sizes = np.nan_to_num(abs(evidence) + abs(self.logits), posinf=0)
         error = unit * np.sum(softmax(self.logits + evidence, axis=1) * sizes, axis=1) * self.scale(truth)
         if isinstance(self.law, SimplexLaw):  # A rounded state misses a sum of 1.
             error += unit * self.law.evidence_and_lineages(self.states, self.tau)[1].max(axis=1) ** 2
@@ -109,7 +110,7 @@ def _row(setting: Setting, rng: np.random.Generator, tau: float, tokens: np.ndar
         states[-2:] = exact_points(0.8 * starts[-2:] + 0.2 * rng.dirichlet(np.ones(law.letters), 2), 20)
     if law.continuous:
         states = rounded(states, at_least_single(dtype) if method == "loss_rate" else dtype)
-    logits = _logits(rng, law.log_evidence(states, tau)) if method == "loss_rate" else np.zeros(len(tokens))
+    logits = _logits(rng, law.log_evidence(states, tau), tokens) if method == "loss_rate" else np.zeros(len(tokens))
     first_tau = float(setting.exact_times[len(setting.times) // 2])
     logits = rounded(logits, dtype)
     return Row(method, law, tau, first_tau=first_tau, tokens=tokens, states=states, logits=logits, starts=starts)
@@ -135,9 +136,9 @@ def _states(law: ProcessLaw, rng: np.random.Generator, tokens: np.ndarray, tau: 
     return states
 
 
-def _logits(rng: np.random.Generator, evidence: np.ndarray) -> np.ndarray:
-    """Unsure and confident ones, some that cancel the evidence, and some that overflow a careless softmax."""
+def _logits(rng: np.random.Generator, evidence: np.ndarray, tokens: np.ndarray) -> np.ndarray:
+    """Unsure and confident ones, some that cancel the evidence, and the contract's extreme ones."""
     shape = (len(evidence), 1)
     cancelled = np.resize([1, 0, 1, 0.5, 1], shape) * (evidence - evidence.max(axis=1, keepdims=True)).clip(min=-20)
-    spread, offset = np.resize([1, 1, 8], shape), np.resize([0, 0, 0, 0, 0, 0, 100], shape)
-    return (spread * rng.standard_normal(evidence.shape)).clip(-20, 20) - cancelled + offset
+    logits = (np.resize([1, 1, 8], shape) * rng.standard_normal(evidence.shape)).clip(-20, 20) - cancelled
+    return with_extremes(logits, tokens, rng.integers(12, size=len(tokens)), rng)

@@ -7,6 +7,7 @@ from typing import Any, Literal, TypeVar
 
 import numpy as np
 
+from wfverify.checks.calls.contract import TIMES, Form, Promises, call_in_blocks
 from wfverify.checks.context import Context
 from wfverify.checks.judge import Track, judge
 from wfverify.checks.measurements import Measurement
@@ -17,8 +18,8 @@ from wfverify.subjects.functions import FunctionError
 from wfverify.subjects.processes import Caller
 
 T = TypeVar("T")
-CallStyle = Literal["a τ for each row", "one τ", "a large batch"]
-_MOST_INTERIOR_LETTERS = 32
+CallStyle = Literal["a τ for each row", "one τ", "a large batch", "long steps"]
+_MOST_INTERIOR_LETTERS, _WIDEST_LETTER = 32, 64
 MOST_NUMBERS = 105 * 10**6
 """By default, a wide state is drawn fewer times, so that all draws together hold no more numbers than this."""
 
@@ -42,6 +43,11 @@ class Setting:
     tolerance: float | None
     interior: bool
     """Whether starts other than letters are tried."""
+    promises: Promises
+    alone: bool
+    """The subject is a bare function, which with one τ gets one leading axis."""
+    form: Form | None = None
+    """Each batch is cut into calls of this form."""
     explains: bool = True
     """Whether a failure's cause is worth the search."""
     thorough: bool = False
@@ -62,18 +68,25 @@ class Setting:
         """The numbers that one position may cost a subject that draws."""
         # A reverse step is given a row of C logits, and other draws may well make such a row.
         row = self.law.letters if self.method == "reverse_step" else self.law.letters // 16
+        if self.method == "noise" and not self.law.shape:
+            row = min(row, _WIDEST_LETTER)
         return max(math.prod(self.law.shape), row)
 
     @property
     def variant(self) -> str:
+        if self.form:
+            return f"{self.dtype}, {self.form}"
         return self.dtype if self.style == "a τ for each row" else f"{self.dtype}, {self.style}"
 
     @property
     def exact_times(self) -> np.ndarray:
-        """As the subject gets them. Rounding up keeps the shortest time in range."""
+        """As the subject gets them. They are rounded up, and the last of several down, which keeps them in range."""
         times = np.array(self.times)
         near = times.astype(at_least_single(self.dtype))
-        return np.where(near < times, np.nextafter(near, np.inf), near).astype(float)
+        near = np.where(near < times, np.nextafter(near, np.inf), near)
+        if len(times) > 1 and near[-1] > times[-1]:
+            near[-1] = np.nextafter(near[-1], near.dtype.type(0))
+        return near.astype(float)
 
     @property
     def track(self) -> Track:
@@ -93,24 +106,31 @@ class Setting:
         """Of so many draws, unless the user chose."""
         return Sweep(len(self.times), starts, self.draws or draws, self.width, short_rows=self.thorough)
 
-    def require_states(self, states: np.ndarray, time: np.ndarray) -> np.ndarray:
-        """The states, (rows, length, ...), if they are the process's. `time` is each row's place on the grid."""
+    def require_states(self, states: np.ndarray, taus: np.ndarray) -> np.ndarray:
+        """The states, (rows, length, ...), if they are the process's. `taus` has each row's time."""
         valid = self.law.valid(states.reshape(-1, *self.law.shape)).reshape(states.shape[:2])
         if not valid.all():
-            state, tau = np.array2string(np.asarray(states[~valid][0]), threshold=8), time[~valid.all(axis=1)][0]
-            raise FunctionError(f"at τ = {self.times[tau]:.3g} it returned {state}, which is no state of this process")
+            state, tau = np.array2string(np.asarray(states[~valid][0]), threshold=8), taus[~valid.all(axis=1)][0]
+            raise FunctionError(f"at τ = {tau:.3g} it returned {state}, which is no state of this process")
         return states
 
     def call(self, arguments: dict[str, np.ndarray], shape: tuple[int, ...], **keywords: Any) -> np.ndarray:
         """Every argument has the leading axes (rows, length), and times have (rows, 1)."""
+        if self.form:
+            return call_in_blocks(self.form, self.caller, arguments, shape, **keywords)
         if self.style != "one τ":
             return self.caller(arguments, shape, **keywords)
-        rows = []
+        rows, batch = [], shape[1:2] if self.alone else (1, shape[1]) if shape[1] % 2 else (2, shape[1] // 2)
         for row in range(shape[0]):
-            own = {name: array[row] for name, array in arguments.items()}
-            own |= {name: float(own[name][0]) for name in ("tau", "earlier") if name in own}
+            own: dict[str, Any] = {
+                name: float(array[row, 0]) if name in TIMES else array[row].reshape(*batch, *array.shape[2:])
+                for name, array in arguments.items()
+            }
             seed = {"rng": (keywords["rng"] + row) % 2**31} if "rng" in keywords else {}
-            rows.append(self._from_each_start(own) if "x0" in own else self.caller(own, shape[1:], **keywords | seed))
+            if self.alone and "x0" in own:
+                rows.append(self._from_each_start(own))
+            else:
+                rows.append(self.caller(own, (*batch, *shape[2:]), **keywords | seed).reshape(shape[1:]))
         return np.stack(rows)
 
     def _from_each_start(self, arguments: dict[str, Any]) -> np.ndarray:

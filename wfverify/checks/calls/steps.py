@@ -5,11 +5,13 @@ The step is a small share of the time in which the case's rates change, and erro
 
 import math
 from abc import ABC, abstractmethod
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 from scipy.special import logsumexp, softmax
 
+from wfverify.checks.calls.contract import with_extremes
 from wfverify.subjects.arrays import at_least_single, rounded
 from wfverify.truth.gaussian import GaussianLaw
 from wfverify.truth.mutation import CopiesLaw, LetterLaw
@@ -63,7 +65,16 @@ class JumpCase(StepCase):
 
     law: LetterLaw
 
-    def __init__(self, law: LetterLaw, tau: float, dtype: str, rng: np.random.Generator, index: int, end: float):
+    def __init__(
+        self,
+        law: LetterLaw,
+        tau: float,
+        dtype: str,
+        rng: np.random.Generator,
+        index: int,
+        end: float,
+        extreme: bool = False,
+    ):
         super().__init__(law, tau, dtype)
         self.share = 1 / 16 if law.letters <= 1024 else 1 / 8  # Long rows of logits allow few draws.
         token = rng.integers(law.letters, size=1)
@@ -75,6 +86,10 @@ class JumpCase(StepCase):
         wanted = -np.log1p(ranks) * (1 if index % 2 else max(math.log(1e3, law.letters), 1.1))
         if index % 2 and self.state < law.letters:
             wanted[self.state] = logsumexp(np.delete(wanted, self.state))
+        if extreme:
+            wanted = with_extremes(
+                wanted, int(self.state if self.state < law.letters else ranks.argmin()), index // 2, rng
+            )
         self.set_logits(wanted)
         self.speed = max(1 / tau, law.relaxation_rate, self._rates(self.posterior).sum())
         self.blocks = min(law.chain.states, _MOST_BLOCKS)
@@ -89,12 +104,15 @@ class JumpCase(StepCase):
     def _rates(self, posterior: np.ndarray) -> np.ndarray:
         return next(self.law.jumps(self.state[None], self.tau)(posterior[None]))[1][0]
 
+    @cached_property
+    def _rarity(self) -> np.ndarray:
+        return (-2 * np.log10(self.step * self._rates(self.posterior) + 1e-300)).clip(0, RARITIES - 1).astype(int)
+
     def _pooled(self, masses: np.ndarray) -> np.ndarray:
         states = np.arange(len(masses))
         masses = np.where(states == self.state, 0, masses)
-        rarity = (-2 * np.log10(self.step * self._rates(self.posterior) + 1e-300)).clip(0, RARITIES - 1).astype(int)
         blocks = np.bincount(states * self.blocks // len(states), masses)
-        return np.concatenate([[masses.sum()], np.bincount(rarity, masses, RARITIES), blocks])
+        return np.concatenate([[masses.sum()], np.bincount(self._rarity, masses, RARITIES), blocks])
 
     def totals(self, states: np.ndarray) -> np.ndarray:
         return self._pooled(np.bincount(states.astype(int), minlength=self.law.chain.states))

@@ -13,7 +13,8 @@ from wfverify.checks.judge import failure, judge
 from wfverify.checks.measurements import Means, Tests
 from wfverify.checks.sweep import time_grid
 from wfverify.results import RELATIVE_ERROR, Outcome
-from wfverify.subjects.functions import FunctionError, call
+from wfverify.subjects.arrays import to_host
+from wfverify.subjects.functions import FunctionError, result_of
 
 DRAWS = 500_000
 COUNT = 250
@@ -21,8 +22,9 @@ _ROUNDING = 1e-5
 
 
 def judge_times(setting: Setting) -> Outcome:
-    calls = [_draw(setting) for _ in range(max((setting.draws or DRAWS) // COUNT, 2))]
-    if (np.sort(calls[0][0]) == np.sort(calls[1][0])).all():
+    count = setting.form.rows if setting.form else COUNT
+    calls = [_draw(setting, count) for _ in range(max((setting.draws or DRAWS) // count, 2))]
+    if all((np.sort(calls[0][0]) == np.sort(other[0])).all() for other in calls):
         summary = "different seeds give the same times, so the times between them are never trained on"
         return failure(summary, "the seed is ignored")
     tau, weight = np.concatenate(calls, axis=1)
@@ -36,10 +38,13 @@ def judge_times(setting: Setting) -> Outcome:
     # The weights in and beside a cell stand for all that are possible.
     ends = zip((places[:-1] - 1).clip(min=0), places[1:] + 1, strict=True)
     bound = np.array([weight[order[first:last]].max() for first, last in ends]) / widths
+    # The few draws of a small count may miss the large weights, so the bounds of the usual count hold for them too.
+    bound = np.maximum(bound, setting.made.setdefault("bounds of the weights", bound))
     # A fault that is to be detected may double the weights.
     significance = setting.context.false_alarm
-    detectable = bounds.bernstein(len(tau), bound, bound, significance / len(widths)) + _ROUNDING
+    detectable = bounds.bernstein(len(tau), bound, bound, significance / (2 * len(widths))) + _ROUNDING
     detectable += bounds.bernstein(len(tau), 2 * bound, 2 * bound, bounds.MISS)
+    cause = partial(_likely_cause, tau, weight, edges) if setting.explains else lambda _: ""
     shares = Means(
         np.histogram(tau, edges, weights=weight)[0] / (len(tau) * widths),
         len(tau),
@@ -53,20 +58,40 @@ def judge_times(setting: Setting) -> Outcome:
         underpowered_at=1,
         tau=np.sqrt(edges[:-1] * edges[1:]),
         method=f"the weighted share of the times in each of {len(widths)} cells, by Bernstein's inequality",
-        cause=partial(_likely_cause, tau, weight, edges),
+        cause=cause,
+    )
+    # Scaled by its cell's bound, no draw adds more than 1, so all cells together show a far smaller common factor.
+    total = (1 / bound).sum()
+    pooled = Means(
+        (shares.mean / bound).sum() / total,
+        len(tau),
+        1 - _ROUNDING,
+        1 + _ROUNDING,
+        variance=1 / total,
+        bound=max(1 / total, 1),
+        name="the weight of all times, over their true weight,",
+        precedence=-1,
+        cause=lambda _: cause(shares.tested(significance / 2)),
     )
     outside = np.mean(weight * ((tau < edges[0] * 0.999) | (tau > edges[-1] * 1.001)))
     gaps = [f"its times outside {edges[0]:.3g} to {edges[-1]:.3g}, which weigh {outside:.2g}"] if outside else []
     track = setting.track._replace(times=())
-    return judge(shares, significance=significance, track=track, draws=len(tau), not_covered=gaps)
+    return judge(shares, pooled, significance=significance, track=track, draws=len(tau), not_covered=gaps)
 
 
-def _draw(setting: Setting) -> np.ndarray:
-    def draw_times(count: int, rng: int) -> np.ndarray:
-        tau, weight = setting.caller.function(count, rng=rng)
-        return np.stack([call(lambda: array, {}, (count, 1), (count,)).ravel() for array in (tau, weight)])  # noqa: B023
+def _draw(setting: Setting, count: int) -> np.ndarray:
+    function, arguments = setting.caller.function, {"count": count, "rng": setting.seed()}
 
-    return call(draw_times, {"count": COUNT, "rng": setting.seed()}, (2, COUNT)).astype(float)
+    def both() -> np.ndarray:
+        tau, weight = map(to_host, function(count, rng=arguments["rng"]))
+        shapes.extend([tau.shape, weight.shape])
+        return np.concatenate([tau.ravel(), weight.ravel()])
+
+    shapes: list[tuple[int, ...]] = []
+    drawn = result_of(both, function, arguments, (2 * count,))
+    if shapes not in ([(count, 1)] * 2, [(count,)] * 2):
+        raise FunctionError(f"it returned times of shape {shapes[0]} and weights of shape {shapes[1]}, not {count, 1}")
+    return drawn.reshape(2, count).astype(float)
 
 
 def _likely_cause(tau: np.ndarray, weight: np.ndarray, edges: np.ndarray, tests: Tests) -> str:

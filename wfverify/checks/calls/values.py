@@ -39,7 +39,7 @@ def judge_values(setting: Setting) -> Outcome:
     outcome = setting.judge(measured, not_covered=gaps, tolerance=tolerance)
     if outcome.status == "fail":
         outcome.cause = likely_cause(compared, setting.dtype) if setting.explains else ""
-    elif setting.method == "loss_rate" and setting.style == "a τ for each row":
+    elif setting.method == "loss_rate" and setting.style == "a τ for each row" and not setting.form:
         return _with_gradient(setting, outcome, compared, arguments, order)
     return outcome
 

@@ -54,6 +54,8 @@ class Mistake:
     """If any other size is possible too: where the fit begins."""
     family: str = ""
     """The mistakes of a family change the worst inputs alike, so one fit gives the size of all."""
+    subtle: bool = False
+    """Short reverse steps make too few jumps to tell it from its neighbours."""
     rare: bool = False
     """Even at a usual size, it is no likelier than a mistake whose size is fitted."""
 
@@ -258,13 +260,38 @@ def _of_logits(exact: bool) -> Iterator[Mistake]:
         posterior = given.logits + given.law.log_evidence(given.states, given.tau)
         return np.where(posterior == posterior.max(axis=1, keepdims=True), 0, -np.inf)
 
+    def shifted(axis: int, given: Inputs, size: float) -> np.ndarray:
+        return np.roll(given.logits, int(size), axis)
+
+    def top_k(given: Inputs, k: float) -> np.ndarray:
+        least = np.sort(given.logits, axis=1)[:, -min(int(k), given.logits.shape[1]), None]
+        return np.where(given.logits >= least, given.logits, -np.inf)
+
+    def top_p(given: Inputs, p: float) -> np.ndarray:
+        return top_k(given, 1 + (np.sort(softmax(given.logits[0]))[::-1].cumsum() < p).sum())
+
     logits = partial(_changing, "logits")
     yield Mistake("the evidence is not added to the logits", logits(lambda given, _: given.logits - evidence(given)))
-    yield Mistake("the logits are ignored", logits(lambda given, _: 0 * given.logits))
+    yield Mistake("the logits are ignored", logits(lambda given, _: np.zeros_like(given.logits)))
     yield Mistake("the evidence is added twice", logits(lambda given, _: given.logits + evidence(given)))
+    tempered, temperatures = logits(lambda given, size: given.logits / size), [*np.arange(10, 27) / 20, 1.5, 2]
+    yield Mistake("a temperature of about {:.2g}".format, tempered, temperatures, 0.9 if exact else None, subtle=True)
+    clamped = logits(lambda given, size: given.logits.clip(-size, size))
+    yield Mistake("logits clamped to a range", clamped, (5, 10, 15, 20, 30, 50, 80), subtle=True)
+    yield Mistake("logits shifted by one letter", logits(partial(shifted, 1)), (1, -1))
     if not exact:
         yield Mistake("the likeliest letter is taken, and not drawn", logits(likeliest))
+        yield Mistake(
+            "top-k sampling, with k = {:g}".format, logits(top_k), (2, 3, 5, 10, 20, 40, 50, 64, 100, 200), subtle=True
+        )
+        yield Mistake(
+            "rare letters cut by top-p sampling, with p = {:g}".format,
+            logits(top_p),
+            (0.8, 0.9, 0.95, 0.99),
+            subtle=True,
+        )
         return
+    yield Mistake("logits shifted by one position", logits(partial(shifted, 0)), (1, -1))
     yield from _narrowed("logits", "the logits")
     padded = logits(lambda given, size: np.log(softmax(given.logits, axis=1) + size))
     yield Mistake("an ε of {:.0e} added to the probabilities".format, padded, [10.0**-k for k in range(4, 13)])

@@ -26,6 +26,8 @@ class Evidence(ABC):
     several_times: bool = True
     exact: bool = False
     """Values are compared, and not draws."""
+    subtle: bool = True
+    """It can tell subtle mistakes apart."""
     stated: float = math.inf
     """The misfit of right code."""
     residuals: Callable[[Any], np.ndarray] | None = None
@@ -43,6 +45,7 @@ class Evidence(ABC):
 def best_mistakes(evidence: Evidence) -> str:
     """The mistake that fits best, with any that fit as well. Empty if none fits, or too many."""
     mistakes = list(catalogue(evidence.worst, evidence.several_times, evidence.exact, evidence.speedup()))
+    mistakes = [mistake for mistake in mistakes if evidence.subtle or not mistake.subtle]
 
     def misfit(mistake: Mistake, size: float) -> float:
         try:

@@ -50,7 +50,11 @@ class _Values(Evidence):
         self.residuals = residuals
 
     def explains(self, model: Model) -> bool:
-        return all(one.excess(model(one.row)).max() <= 1 for one in self.rows)
+        def fits(one: Returned) -> bool:
+            undefined = np.isnan(modelled := model(one.row))  # As when a mistake bans the only possible letter.
+            return undefined.mean() < 0.25 and one.excess(modelled)[~undefined].max() <= 1
+
+        return all(map(fits, self.rows))
 
     def among(self, models: dict[str, Model]) -> str:
         return one_of(cause for cause, model in models.items() if self.explains(model))
@@ -70,12 +74,25 @@ def likely_cause(rows: list[Returned], dtype: str) -> str:
         return _Values(rows, rows[-1]).among({"x0 is taken as its largest letter": _from_largest_letter})
     evidence = _Values(letters, middle := failing[len(failing) // 2])
     return (
-        evidence.among(_of_results(letters, failing, middle))
+        _extreme_logits(failing)
+        or evidence.among(_of_results(letters, failing, middle))
         or _narrow_type(letters, dtype)
         or _alternating_series(failing)
         or best_mistakes(evidence)
         or evidence.among(_weighted_in_time(letters))
     )
+
+
+def _extreme_logits(failing: list[Returned]) -> str:
+    """A loss that is right but for NaN or ∞ where the logits are extreme."""
+    if failing[0].row.method != "loss_rate":
+        return ""
+    logits = np.concatenate([one.row.logits[one.excess(one.truth) > 1] for one in failing])
+    if any(np.isfinite(one.values[one.excess(one.truth) > 1]).mean() > 0.5 for one in failing):
+        return ""
+    if np.isinf(logits).any(axis=1).all():
+        return "a logit of −∞ is not allowed for, as in 0 × log 0"
+    return "exp of logits overflows or underflows" if (abs(logits.max(axis=1)) > 60).all() else ""
 
 
 def _from_largest_letter(row: Row) -> np.ndarray:
@@ -101,6 +118,10 @@ def _of_results(rows: list[Returned], failing: list[Returned], middle: Returned)
     models: dict[str, Model] = {
         "it is set to 0 at the times that fail": lambda row: np.where(row.tau in wrong_times, 0, truths[id(row)])
     }
+    if middle.row.method == "loss_rate":
+        (letter, *_) = middle.row.tokens[middle.excess(middle.truth) > 1]
+        spared = f"it is set to 0 for letter {letter}, as for padding"
+        models[spared] = lambda row: np.where(row.tokens == letter, 0, truths[id(row)])
     if factor and np.isfinite(factor):
         models[f"a factor of {factor:.4g}"] = lambda row: factor * truths[id(row)]
     if low < high:

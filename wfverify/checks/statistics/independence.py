@@ -149,7 +149,7 @@ def measurements(parts: Sequence[Summary], weight: float, shared: str = "") -> l
     counts = {scope: np.stack(list(relations.values()), axis=1) for scope, relations in scopes.items()}
     sizes = {scope: _sure_size(*counts[scope][:, :, 0]) for scope in counts}
     # Where a position's law depends on its place, signs agree with no help from shared random numbers.
-    uneven = sizes[HALVES] > 0.5
+    uneven = sizes[HALVES] > 0.1
     found: list[Measurement] = []
     for scope, relations in scopes.items():
         sums, untied = counts[scope]
