@@ -24,7 +24,7 @@ def same_for_all_arrays(context: Context, *, processes: Several[ProcessCase], ar
     """With equal inputs and seeds, every call gives this kind of array the bits that it gives NumPy's."""
     measured = []
     for process in (case.process() for case in processes):
-        for dtype in {"float64", "float32"}.intersection(float_types(arrays)):
+        for dtype in sorted({"float64", "float32"}.intersection(float_types(arrays))):
             ours, other = (dict(_results(process, kind, dtype)) for kind in ("numpy", arrays))
             for name, true in ours.items():
                 # JAX narrows a float64 result unless it has that type.
@@ -55,7 +55,6 @@ def _results(process: Process, arrays: Arrays, dtype: str) -> Iterator[tuple[str
     def result(method: Callable[..., Any]) -> Any:
         wanted = [each for each in inspect.signature(method).parameters.values() if each.kind != each.VAR_KEYWORD]
         names = [each.name for each in wanted if each.default is each.empty or each.name in ("rng", "like")]
-        names += ["rng"] if method.__name__ == "noise" else []  # One process takes it among other options.
         return method(**{name: known[name] for name in names})
 
     for owner, prefix in ((process, ""), (result(process.observe), "observe().")):
