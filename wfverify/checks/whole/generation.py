@@ -83,6 +83,7 @@ def judge_generation(
     if narrow:
         middle = pilots[(len(pilots) - 1) // 2]
         runs.append(_run(whole, middle.steps, _rows(whole, middle, effort / 4)))
+        gaps.append(f"a small fault that needs a large vocabulary, since only {len(runs[-1].tokens):,} rows used it")
     if not all(run.model.source.holds(run.tokens).all() for run in runs):
         return judge(*_exact_tests(runs), significance=0)
 

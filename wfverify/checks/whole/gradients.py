@@ -183,7 +183,7 @@ class Weights:
         kind, after, last = np.transpose(ranges)
         below, totals = by_count.cumsum(axis=2), by_count.sum(axis=2).mean(axis=1, keepdims=True)
         profile, positions = by_count[..., 1:].mean(axis=0) * sizes[:, None], np.nonzero(scored)[1]
-        shared = {"unit": UNIT, "cause": self._cause(form, totals.mean(), profile)}
+        shared: dict[str, Any] = {"unit": UNIT, "cause": self._cause(form, totals.mean(), profile)}
         total = means(
             totals, 1, 1, name=f"the mean weight over that of the ELBO, {form},", scope="overall",
             tolerance=TOTAL_TOLERANCE, underpowered_at=UNDERPOWERED, precedence=1, **shared,
@@ -203,7 +203,7 @@ class Weights:
             name="the loss, which should be the weighted cross-entropy that its gradient shows,",
             cause="a further term, or weights that depend on the logits",
         )  # fmt: skip
-        details = {"draws": len(totals) * self.rows, "figures": [_figure(profile, sizes)]}
+        details: dict[str, Any] = {"draws": len(totals) * self.rows, "figures": [_figure(profile, sizes)]}
         outcome = judge(total, spread, even, whole, significance=significance, **details)
         if outcome.passed:
             outcome.summary = f"it is the negative ELBO, {form}; {outcome.summary}"

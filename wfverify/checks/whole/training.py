@@ -38,14 +38,14 @@ def judge_training(
     layout = Layout.of(whole)
     first = next(_steps(whole, layout, 1, _WIDE_ROWS))
     exact = setup.masking and any(call.gradient is not None for call in whole.calls)
+    cost = setup.length * len(first.owners) // _WIDE_ROWS  # A loss may show each row many times.
     model, wide_shown, wide_read = _narrowest(whole, layout), [], []
     if model is not whole:
-        for step in _steps(whole, layout, max(_WIDE_CALLS * 8 // setup.length, 1), _WIDE_ROWS):
+        for step in _steps(whole, layout, max(_WIDE_CALLS * 8 // cost, 1), _WIDE_ROWS):
             wide_shown.append(Shown.of(whole, layout, step))
             wide_read += [Reading.of(whole, step)] if exact else []
 
-    # Evidence costs far more than a mask, and so does a loss that shows each row many times.
-    cost = setup.length * len(first.owners) // _WIDE_ROWS
+    # Evidence costs far more than a mask.
     logits = _MOST_LOGITS // (1 if setup.masking else 8) // model.source.width // cost
     rows = 2 * int(np.clip(logits // 4000, 2, max(POSITIONS // cost // 2, 2)))
     most = int(np.clip(logits // rows, 20, _MOST_CALLS))
