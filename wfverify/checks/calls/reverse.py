@@ -42,7 +42,9 @@ def judge_reverse(setting: Setting) -> Outcome:
     pooled, each = tally.readings(lambda case: case.expected(case.posterior))
     level = setting.context.false_alarm / 4  # What the judge gives each of the two.
     gaps = [_rare_letters(tally, pooled.detectable_shares(level))]
-    outcome = setting.judge(pooled, each, *dependence, draws=sweep.total, not_covered=gaps + sweep.not_covered)
+    outcome = setting.judge(
+        pooled, each, *dependence, draws=sweep.total, not_covered=[*filter(None, gaps), *sweep.not_covered]
+    )
     if outcome.unit == RATE_ERROR:
         outcome.tolerance = float((pooled.high / pooled.middle - 1)[0, 0])
         outcome.cause = _likely_cause(tally, pooled.tested(level), level) if outcome.status == "fail" else ""
@@ -156,8 +158,8 @@ def _rare_letters(tally: _Tally, detectable: np.ndarray) -> str:
     if not isinstance(tally.cases[0], JumpCase):
         return "rare letters of the posterior, which a short step hardly feels"
     rarest = np.flatnonzero(detectable[0, 1 : 1 + RARITIES] < 1).max(initial=-1)
-    if rarest < 0:
-        return UNSEEN_JUMPS
+    if rarest < 2:  # The first bounds are above all of a short step's jumps.
+        return UNSEEN_JUMPS if tally.setting.thorough else ""
     return f"jumps with a probability under {10 ** (-(rarest + 1) / 2):.0e}"
 
 

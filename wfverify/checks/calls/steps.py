@@ -18,7 +18,7 @@ from wfverify.truth.mutation import CopiesLaw, LetterLaw
 from wfverify.truth.processes import JumpLaw, ProcessLaw
 
 RARITIES = 16
-"""Jumps are pooled by their probability, in this many half decades."""
+"""Jumps are pooled if their probability is under a bound, for this many bounds half a decade apart."""
 _MOST_BLOCKS = 32
 _MOST_CANCELLED = 25.0
 
@@ -87,6 +87,8 @@ class JumpCase(StepCase):
         if index % 2 and self.state < law.letters:
             wanted[self.state] = logsumexp(np.delete(wanted, self.state))
         if extreme:
+            # Log probabilities that vary by about 1 show a change of temperature best.
+            wanted = -np.log1p(ranks) * (1 + 4 / law.letters) if index % 4 else wanted
             wanted = with_extremes(
                 wanted, int(self.state if self.state < law.letters else ranks.argmin()), index // 2, rng
             )
@@ -94,9 +96,7 @@ class JumpCase(StepCase):
         self.speed = max(1 / tau, law.relaxation_rate, self._rates(self.posterior).sum())
         self.blocks = min(law.chain.states, _MOST_BLOCKS)
         self.names = ["the probability to leave the state"]
-        self.names += [
-            f"the total of all jumps of probability {10 ** (-k / 2):.0e} or a little less" for k in range(RARITIES)
-        ]
+        self.names += [f"the total of all jumps of probability {10 ** (-k / 2):.0e} or less" for k in range(RARITIES)]
         firsts = -(-np.arange(self.blocks) * law.chain.states // self.blocks)
         more = " or the next few" if law.chain.states > self.blocks else ""
         self.names += [f"the probability to jump to state {first}{more}" for first in firsts]
@@ -112,7 +112,9 @@ class JumpCase(StepCase):
         states = np.arange(len(masses))
         masses = np.where(states == self.state, 0, masses)
         blocks = np.bincount(states * self.blocks // len(states), masses)
-        return np.concatenate([[masses.sum()], np.bincount(self._rarity, masses, RARITIES), blocks])
+        return np.concatenate(
+            [[masses.sum()], np.bincount(self._rarity, masses, RARITIES)[::-1].cumsum()[::-1], blocks]
+        )
 
     def totals(self, states: np.ndarray) -> np.ndarray:
         return self._pooled(np.bincount(states.astype(int), minlength=self.law.chain.states))

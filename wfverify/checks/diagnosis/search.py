@@ -42,6 +42,7 @@ class Evidence(ABC):
         return None
 
 
+@np.errstate(all="ignore")  # A mistake may leave no possible letter, and NaN fits nothing.
 def best_mistakes(evidence: Evidence) -> str:
     """The mistake that fits best, with any that fit as well. Empty if none fits, or too many."""
     mistakes = list(catalogue(evidence.worst, evidence.several_times, evidence.exact, evidence.speedup()))
