@@ -1,5 +1,6 @@
 """Measure the verifier on the zoo: `python tests/zoo/measure.py [WORD]` prints the table of docs/subjects.md."""
 
+import inspect
 import re
 import sys
 from collections import Counter
@@ -7,6 +8,8 @@ from functools import cache, partial, wraps
 from pathlib import Path
 from types import SimpleNamespace
 from unittest.mock import patch
+
+import numpy as np
 
 from wfverify import checks
 from wfverify.checks.context import FALSE_ALARM, Context
@@ -42,11 +45,19 @@ def planted(bug, process):
     """The name of a line of the default suite that fails with the bug in our own class, and not by raising."""
     kind, lines = type(process), default_lines()
     right = getattr(kind, bug.method)
-    with patch.object(kind, bug.method, wraps(right)(lambda *a, **k: bug.wrong(right, *a, **k))):
+
+    @wraps(right)
+    def wrong(own, *arguments, **keywords):
+        """A bug of another kind of array leaves NumPy's alone."""
+        arguments = inspect.signature(right).bind(own, *arguments, **keywords)
+        spared = bug.arrays != "numpy" and isinstance(arguments.args[1], np.ndarray)
+        return (right if spared else partial(bug.wrong, right))(*arguments.args, **arguments.kwargs)
+
+    with patch.object(kind, bug.method, wrong):
         for line in lines:
             own = line.arguments
-            alike = own.get("methods") == [bug.method] and (own["arrays"] or "numpy") == bug.arrays
-            if alike and family(own["process"].process()) == family(process):
+            alike = own.get("methods") == [bug.method] and family(own["process"].process()) == family(process)
+            if (alike or line.check == "same_for_all_arrays") and (own["arrays"] or "numpy") == bug.arrays:
                 outcome = checks.load(line.check)(Context(line.name, 0, FALSE_ALARM / len(lines)), **own)
                 if outcome.status == "fail" and " raised " not in outcome.summary:
                     return line.name

@@ -59,7 +59,7 @@ _SPAN_WITHOUT_FORGETTING = (1e-3, 10.0)
 _EARLY_SIMPLEX_TIME, _MOST_EARLY_LETTERS = 0.002, 256
 _CONTRACT_SHARE = 0.1
 """Of the significance level, for the small calls that span the contract."""
-_CALLS_OF_A_FORM, _CALLS_OF_A_COUNT, _NUMBERS_OF_A_FORM = 64, 600, 2**22
+_CALLS_OF_A_FORM, _DRAWS_OF_A_COUNT, _NUMBERS_OF_A_FORM = 24, 700, 2**22
 
 
 @dataclass(frozen=True)
@@ -190,7 +190,7 @@ def _contract_settings(judged: list[Setting]) -> Iterator[Setting]:
         yield from (replace(each, style="long steps") for each in judged if each.style == first.style)
     small = replace(first, thorough=False, explains=False, swept=False, interior=False)
     if first.method == "draw_times":
-        yield from (replace(small, form=Form(count, 1), draws=count * _CALLS_OF_A_COUNT) for count in COUNTS)
+        yield from (replace(small, form=Form(count, 1), draws=_DRAWS_OF_A_COUNT) for count in COUNTS)
         return
     times = sorted({first.times[(len(first.times) - 1) * sixths // 6] for sixths in (2, 4, 5)})
     for form in forms({law.letters, *law.shape}, first.caller.takes_mask):

@@ -89,7 +89,7 @@ def rows_of(setting: Setting) -> list[Row]:
     """The same for every seed, so that a change in the error is a change in the code."""
     law, rng = setting.law, np.random.default_rng(0)
     numbers = _NUMBERS // (len(setting.times) * law.letters)
-    quarter = max(min(numbers // 4, max(law.letters, 12)), 1)
+    quarter = max(min(numbers // 4, 4 if setting.form else max(law.letters, 12)), 1)
     letters = [0, law.letters - 1, *rng.permutation(np.arange(1, law.letters - 1))]
     tokens = np.resize(letters, (4, len(setting.times), quarter)).swapaxes(0, 1).reshape(-1, 4 * quarter)
     if law.letters > tokens.size:  # Off-by-one faults fall on the first letter and the last.

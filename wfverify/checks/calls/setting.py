@@ -94,7 +94,7 @@ class Setting:
 
     def once(self, make: Callable[["Setting"], T]) -> T:
         """`make(self)`, for inputs and truths that are slow to make and the same in every style."""
-        key = make, self.dtype, tuple(self.times), self.interior
+        key = make, self.dtype, tuple(self.times), self.interior, self.form is None
         if key not in self.made:
             self.made[key] = make(self)
         return self.made[key]
