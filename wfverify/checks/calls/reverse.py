@@ -83,6 +83,7 @@ class _Readings(Means):
     def middle(self) -> np.ndarray:
         return np.add(self.low, np.asarray(self.high)) / 2 + 1e-300
 
+    @np.errstate(invalid="ignore")
     def detectable_shares(self, significance: float) -> np.ndarray:
         """The share of each true reading whose loss would be detected."""
         *_, noise, _ = super()._test(significance)
