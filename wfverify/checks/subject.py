@@ -226,6 +226,7 @@ def _over_the_contract(outcome: Outcome, judge: Callable[[Setting], Outcome], ju
 def _with_long_steps(short: Outcome, long: Outcome, masking: bool) -> Outcome:
     """Neither failed. Long steps make up for what short ones could not see only if they were held to a law."""
     exact = long.passed and long.summary == EXACT
+    short.not_covered += long.not_covered
     if exact and short.summary == NO_SHORT_STEP:
         return long.model_copy(update={"not_covered": short.not_covered})
     short.summary, short.tests = sentences.joined(short.summary, long.summary), short.tests + long.tests

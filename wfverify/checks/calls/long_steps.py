@@ -40,9 +40,10 @@ def judge_long_steps(setting: Setting) -> Outcome:
     draws = min(setting.draws or math.inf, _LETTER_DRAWS if letters else _OTHER_DRAWS, _NUMBERS // setting.width)
     length = 2 * math.ceil(draws / (2 * len(steps)) / (1 if setting.thorough else 4))
     required, bridge = _Jumps(setting, steps, length).measurements() if letters else _marginals(setting, steps, length)
-    held = bridge if setting.promises.exact_steps else []
-    significance = setting.context.false_alarm
-    outcome = judge(*required, *held, significance=significance, draws=length * len(steps))
+    held, significance = required + (bridge if setting.promises.exact_steps else []), setting.context.false_alarm
+    # With nothing else to hold them to, the steps have passed by ending in valid states.
+    outcome = judge(*held, significance=significance) if held else Outcome(passed=True, summary="", level_proven=True)
+    outcome.draws, outcome.not_covered = length * len(steps), [] if 0 in dict(steps).values() else ["the step to τ = 0"]
     if outcome.status != "fail":
         fit = judge(*bridge, significance=significance)
         outcome.summary = {"pass": EXACT, "fail": FIRST_ORDER, "inconclusive": ""}[fit.status]
@@ -110,8 +111,7 @@ def _marginals(
         signs.append([(gaps > 0).sum(axis=1), (gaps != 0).sum(axis=1)])
     names = [f"the mean sign of its draws less the exact bridge's, {_named(steps)[row]}," for row in inner]
     counts = np.swapaxes(signs, 0, 1) if inner else (0, 0)
-    valid = Violations(0, tokens.size, name="draws were no states of this process")  # `_step` would have raised.
-    return [valid], [Signs(*counts, name=names, method="sign tests of long steps against the exact bridge")]
+    return [], [Signs(*counts, name=names, method="sign tests of long steps against the exact bridge")]
 
 
 class _Jumps(Evidence):
