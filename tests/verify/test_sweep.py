@@ -8,7 +8,7 @@ from scipy.stats import binom
 
 from wfverify import Discrete, Gaussian, WrightFisher, rates
 from wfverify.checks.context import Context
-from wfverify.checks.files import check_file
+from wfverify.checks.files import check_paths
 from wfverify.checks.functions import check_sampler
 from wfverify.checks.judge import judge
 from wfverify.checks.repeating import Repeat
@@ -102,7 +102,7 @@ def test_a_file_a_function_and_a_subject_are_all_seen_to_repeat_a_neighbour(tmp_
     np.save(tmp_path / "draws.npy", function(law.x0, law.tau, 40_000, 0))
     subject = SimpleNamespace(noise=lambda tokens, tau, rng: echoing(WF.noise(tokens, tau, rng=rng)))
     outcomes = [
-        check_file(tmp_path / "draws.npy", law, Repeat(None), **depth)[0].outcome,
+        check_paths(tmp_path / "draws.npy", [law], Repeat(None), **depth)[0].outcome,
         check_sampler(function, [law], Repeat(None), seed=0, **depth | {"draws": 160_000})[0].outcome,
         # With so few draws there are no short rows, which would see it first.
         judge_method(Context(), subject, WF, "noise", Request(tau=5.0, draws=7000)),

@@ -304,4 +304,5 @@ class Values(Measurement):
         error = _over(gaps, np.maximum(abs(expected), 1) if self.scale is None else self.scale)
         # A fault may first cancel the error that is already there.
         detectable = self.tolerance + np.minimum(error, self.tolerance)
+        expected = np.where(np.isnan(expected), self.low, expected)  # For the message about a NaN.
         return self.actual, expected, _over(error, self.tolerance), error, 0, detectable

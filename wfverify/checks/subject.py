@@ -217,7 +217,9 @@ def _over_the_contract(outcome: Outcome, judge: Callable[[Setting], Outcome], ju
             outcome.cause = found.cause or outcome.cause
         elif found.status == "fail":
             summary = f"with {setting.variant}: {found.summary}"
-            outcome = found.model_copy(update={"summary": summary, "not_covered": outcome.not_covered})
+            # A fault that only some shapes show is none of the catalogue's, and their few draws would fit too many.
+            changes = {"summary": summary, "cause": found.cause if long else "", "not_covered": outcome.not_covered}
+            outcome = found.model_copy(update=changes)
         elif long and setting.thorough:
             outcome = _with_long_steps(outcome, found, is_masking(setting.law))
     return outcome

@@ -138,7 +138,9 @@ class _Jumps(Evidence):
     def _laws(self, change: Change = lambda inputs: inputs) -> Iterator[tuple[float, np.ndarray]]:
         """For each case, the probability that the exact bridge leaves its state, and the law of where it then ends."""
         for case, (tau, earlier) in zip(self.cases, self.steps, strict=True):
-            posterior = softmax(change(self._inputs(case)).logits + case.evidence, axis=1)
+            posterior = softmax(
+                change(replace(self._inputs(case), last_step=not earlier)).logits + case.evidence, axis=1
+            )
             law = self.law.step_back(posterior, case.state[None], tau, earlier)[0]
             law[case.state] = 0
             yield min(law.sum(), 1), law / max(law.sum(), 1e-300)

@@ -44,7 +44,6 @@ def judge_times(setting: Setting) -> Outcome:
     significance = setting.context.false_alarm
     detectable = bounds.bernstein(len(tau), bound, bound, significance / (2 * len(widths))) + _ROUNDING
     detectable += bounds.bernstein(len(tau), 2 * bound, 2 * bound, bounds.MISS)
-    cause = partial(_likely_cause, tau, weight, edges) if setting.explains else lambda _: ""
     shares = Means(
         np.histogram(tau, edges, weights=weight)[0] / (len(tau) * widths),
         len(tau),
@@ -58,7 +57,7 @@ def judge_times(setting: Setting) -> Outcome:
         underpowered_at=1,
         tau=np.sqrt(edges[:-1] * edges[1:]),
         method=f"the weighted share of the times in each of {len(widths)} cells, by Bernstein's inequality",
-        cause=cause,
+        cause=partial(_likely_cause, tau, weight, edges),
     )
     # Scaled by its cell's bound, no draw adds more than 1, so all cells together show a far smaller common factor.
     total = (1 / bound).sum()
@@ -71,7 +70,6 @@ def judge_times(setting: Setting) -> Outcome:
         bound=max(1 / total, 1),
         name="the weight of all times, over their true weight,",
         precedence=-1,
-        cause=lambda _: cause(shares.tested(significance / 2)),
     )
     outside = np.mean(weight * ((tau < edges[0] * 0.999) | (tau > edges[-1] * 1.001)))
     gaps = [f"its times outside {edges[0]:.3g} to {edges[-1]:.3g}, which weigh {outside:.2g}"] if outside else []

@@ -39,9 +39,24 @@ def judge_values(setting: Setting) -> Outcome:
     outcome = setting.judge(measured, not_covered=gaps, tolerance=tolerance)
     if outcome.status == "fail":
         outcome.cause = likely_cause(compared, setting.dtype) if setting.explains else ""
+        if setting.explains and setting.method == "loss_rate" and not outcome.cause:
+            outcome.cause = _constant_term(setting, compared, arguments, order)
     elif setting.method == "loss_rate" and setting.style == "a τ for each row" and not setting.form:
         return _with_gradient(setting, outcome, compared, arguments, order)
     return outcome
+
+
+def _constant_term(
+    setting: Setting, compared: list[Returned], arguments: dict[str, np.ndarray], order: np.ndarray
+) -> str:
+    """Whether the loss is wrong by just as much for other logits."""
+    halved = setting.call(arguments | {"logits": arguments["logits"] / 2}, arguments["tokens"].shape)
+    for one, values in zip(compared, halved[np.argsort(order)], strict=True):
+        truth, error = replace(one.row, logits=one.row.logits / 2).truth(), one.values - one.truth
+        scale = one.row.scale(truth) + one.row.scale(one.truth) + abs(error)
+        if not (abs(values - truth - error) <= one.allowed * scale).all():
+            return ""
+    return "a term that does not depend on the logits is added or left out"
 
 
 def _rows_and_truths(setting: Setting) -> tuple[list[Row], list[np.ndarray]]:

@@ -38,6 +38,7 @@ class Inputs:
     states: np.ndarray = field(default_factory=_no_array)
     logits: np.ndarray = field(default_factory=_no_array)
     starts: np.ndarray = field(default_factory=_no_array)
+    last_step: bool = False
     step_factor: float = 1.0
     variance_factor: float = 1.0
 
@@ -122,14 +123,41 @@ def _of_time(worst: Inputs, several_times: bool, exact: bool, speedup: float | N
         yield Mistake("τ rounded to bfloat16", _time(lambda tau, _: float(rounded(tau, "bfloat16"))))
         yield Mistake("τ rounded to float16", _time(lambda tau, _: float(rounded(tau, "float16"))))
     elif isinstance(law, CopiesLaw) and isinstance(law.chain, ParentIndependent):
-        # A letter is redrawn where a uniform number is under its probability, so coarse numbers round that up.
-        def coarse(tau: float, _: float) -> float:
-            return (
-                -math.log(max(math.floor(256 * math.exp(-law.relaxation_rate * tau)) / 256, 1e-300))
-                / law.relaxation_rate
-            )
+        # A letter is redrawn where a uniform number is under its probability, so coarse numbers change that.
+        def redrawn(change: Callable[[float], float]) -> Callable[[Inputs, float], Inputs]:
+            rate = law.relaxation_rate
+            return _time(lambda tau, _: -math.log(max(1 - change(-math.expm1(-rate * tau)), 1e-300)) / rate)
 
-        yield Mistake("uniform numbers drawn in bfloat16", _time(coarse), rare=True)
+        def nearest(share: float) -> float:
+            """PyTorch rounds its uniform numbers to the nearest, and turns 1 into 0."""
+            spacing = 2.0 ** (math.frexp(min(share, 0.999))[1] - 8)
+            return (math.ceil(share / spacing) - 0.5) * spacing + 2.0**-9
+
+        for coarse in (lambda share: math.ceil(256 * share) / 256, nearest):
+            yield Mistake("uniform numbers drawn in bfloat16", redrawn(coarse), rare=True)
+        yield Mistake("the probabilities to keep and to change a letter swapped", redrawn(lambda share: 1 - share))
+
+
+class _TransposedTransitions(GeneralRates):
+    def _matrix(self, tau: float) -> np.ndarray:
+        return super()._matrix(tau).T
+
+
+class _TransposedJumps(GeneralRates):
+    def into(self, ends: np.ndarray) -> np.ndarray:
+        return np.maximum(self.rates[ends], 0)
+
+
+class _UniformNoise(GaussianLaw):
+    def draw(self, rng: np.random.Generator, tokens: np.ndarray, tau: float) -> np.ndarray:
+        signal, variance = self.schedule(tau)
+        return signal * self.embedding[tokens] + math.sqrt(variance) * rng.random((len(tokens), *self.shape))
+
+
+class _WithoutNorms(GaussianLaw):
+    def log_evidence(self, states: np.ndarray, tau: float) -> np.ndarray:
+        signal, variance = self.schedule(tau)
+        return states @ self.embedding.T * signal / variance
 
 
 @dataclass(frozen=True, eq=False)
@@ -154,12 +182,22 @@ def _of_parameters(law: Any, exact: bool, speedup: float | None) -> Iterator[Mis
 
     if isinstance(law, GaussianLaw):
         yield from (Mistake(name, instead(_Scheduled(law.embedding, other))) for name, other in _SCHEDULES.items())
+        if exact:
+            yield Mistake("the embeddings' squared norms left out", instead(_WithoutNorms(law.embedding)))
+        else:
+            yield Mistake("uniform noise in place of normal noise", instead(_UniformNoise(law.embedding)))
     elif isinstance(law, CopiesLaw):
         states, chain = law.chain.states, law.chain
         if isinstance(chain, GeneralRates):
             jumps = np.maximum(chain.rates.T, 0)
             transposed = GeneralRates(jumps - np.diag(jumps.sum(axis=1)))
             yield Mistake("the rate matrix transposed", instead(replace(law, chain=transposed)))
+            parts = {"the transition matrix": _TransposedTransitions, "the rates of the jumps": _TransposedJumps}
+            for name, part in parts.items() if exact else ():
+                yield Mistake(f"{name} transposed", instead(replace(law, chain=part(chain.rates))))
+        elif states > law.letters and not exact:
+            last = ParentIndependent(np.roll(chain.arrivals, -1))
+            yield Mistake("the last letter used as the mask", instead(replace(law, chain=last)))
         elif np.ptp(chain.arrivals) and chain.arrivals.all():
             uniform = ParentIndependent(np.full(states, chain.fastest / states))
             yield Mistake("π taken as uniform", instead(replace(law, chain=uniform)))
@@ -261,7 +299,10 @@ def _of_logits(exact: bool) -> Iterator[Mistake]:
         return np.where(posterior == posterior.max(axis=1, keepdims=True), 0, -np.inf)
 
     def shifted(axis: int, given: Inputs, size: float) -> np.ndarray:
-        return np.roll(given.logits, int(size), axis)
+        logits = np.roll(given.logits, int(size), axis)
+        if axis == 0:
+            logits[min(int(size), 0)] = np.nan  # Code may fill the end that is left open in any way.
+        return logits
 
     def top_k(given: Inputs, k: float) -> np.ndarray:
         least = np.sort(given.logits, axis=1)[:, -min(int(k), given.logits.shape[1]), None]
@@ -281,6 +322,8 @@ def _of_logits(exact: bool) -> Iterator[Mistake]:
     yield Mistake("logits shifted by one letter", logits(partial(shifted, 1)), (1, -1))
     if not exact:
         yield Mistake("the likeliest letter is taken, and not drawn", logits(likeliest))
+        at_last = logits(lambda given, size: likeliest(given, size) if given.last_step else given.logits)
+        yield Mistake("the last step takes the likeliest letter", at_last, subtle=True)
         yield Mistake(
             "top-k sampling, with k = {:g}".format, logits(top_k), (2, 3, 5, 10, 20, 40, 50, 64, 100, 200), subtle=True
         )

@@ -74,7 +74,7 @@ def likely_cause(rows: list[Returned], dtype: str) -> str:
         return _Values(rows, rows[-1]).among({"x0 is taken as its largest letter": _from_largest_letter})
     evidence = _Values(letters, middle := failing[len(failing) // 2])
     return (
-        _extreme_logits(failing)
+        _not_finite(failing)
         or evidence.among(_of_results(letters, failing, middle))
         or _narrow_type(letters, dtype)
         or _alternating_series(failing)
@@ -83,13 +83,14 @@ def likely_cause(rows: list[Returned], dtype: str) -> str:
     )
 
 
-def _extreme_logits(failing: list[Returned]) -> str:
-    """A loss that is right but for NaN or ∞ where the logits are extreme."""
-    if failing[0].row.method != "loss_rate":
-        return ""
-    logits = np.concatenate([one.row.logits[one.excess(one.truth) > 1] for one in failing])
+def _not_finite(failing: list[Returned]) -> str:
+    """Values that are right but for NaN or ∞ where the inputs are extreme."""
     if any(np.isfinite(one.values[one.excess(one.truth) > 1]).mean() > 0.5 for one in failing):
         return ""
+    if failing[0].row.method != "loss_rate":
+        ruled_out = (np.isinf(one.truth).any() and np.isnan(one.values).any() for one in failing)
+        return "0 × log 0, for a state that some letter cannot reach" if all(ruled_out) else ""
+    logits = np.concatenate([one.row.logits[one.excess(one.truth) > 1] for one in failing])
     if np.isinf(logits).any(axis=1).all():
         return "a logit of −∞ is not allowed for, as in 0 × log 0"
     return "exp of logits overflows or underflows" if (abs(logits.max(axis=1)) > 60).all() else ""
