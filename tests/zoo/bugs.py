@@ -574,7 +574,7 @@ BUGS = [
     Bug("redrawing", "reverse_step", "temperature 0.9", first(lambda z: z / 0.9), "temperature of about 0.9"),
     Bug("gaussian", "reverse_step", "temperature 0.7", first(lambda z: z / 0.7), "temperature of about 0.7"),
     Bug("gpt-2", "reverse_step", "top 50", top_k(50), "top-k sampling, with k = 50"),
-    Bug("gpt-2", "reverse_step", "Gumbel trick in bfloat16", with_letters(narrow_gumbel), "rare letters"),
+    Bug("gpt-2", "reverse_step", "Gumbel trick in bfloat16", with_letters(narrow_gumbel), "rare letters are"),
     # Times
     Bug("masking", "draw_times", "log-uniform, with no weights", schedule(log_uniform, lambda *_: 1), "equal weights"),
     Bug("gaussian", "draw_times", "no log range", schedule(log_uniform, lambda tau, *_: tau), "weights scaled"),

@@ -22,6 +22,17 @@ CAUSES = {
     "EvidenceTwice": "added twice",
     "SnrWeight": "factor that depends on τ",
     "FixedGrid": "seed is ignored",
+    "CoarseMaskDraws": "bfloat16",
+    "KeepsWhatItShouldMask": "swapped",
+    "NextTokenShift": "shifted by one position",
+    "GreedyLastStep": "last step takes the likeliest",
+    "MaskIsLastLetter": "last letter used as the mask",
+    "NoConstantTerm": "does not depend on the logits",
+    "OutflowWeights": "rates of the jumps transposed",
+    "RowForColumn": "transition matrix transposed",
+    "RandForRandn": "uniform noise",
+    "DotProductOnly": "squared norms",
+    "ZeroTimesLogZero": "0 × log 0",
 }
 
 

@@ -52,7 +52,7 @@ def test_a_bug_is_caught_and_its_cause_named(name):
         ("masking draw_times: weights short by 1/count", "shape (2, 1)"),
         ("uniform noise: the last letter is never drawn", "0% of tokens changed into state 999"),
         ("text loss_rate: token 1 taken for padding", "tokens = 1,"),
-        ("masking reverse_step: unmasked from left to right", "in the first half of a row than in the second"),
+        ("masking reverse_step: unmasked from left to right", "larger at position 0 than at position 3"),
     ],
 )
 def test_what_is_treated_apart_is_named(name, words):

@@ -56,7 +56,7 @@ Starts = Callable[[np.ndarray, int, int], np.ndarray]
 
 class Tally(Protocol):
     def add(self, batch: Batch, states: np.ndarray) -> np.ndarray:
-        """Count the draws towards the tests of their law, unless the rows are short.
+        """Count the draws towards the tests of their law. A tally may leave out short rows.
 
         Returns a few numbers of each draw, (features, rows, length), for the tests of independence.
         """

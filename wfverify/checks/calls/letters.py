@@ -69,13 +69,12 @@ class LetterTally(Evidence):
     def add(self, batch: Batch, states: np.ndarray) -> np.ndarray:
         states = states.astype(int)
         changed = states != batch.start
-        if not batch.short:
-            for time in np.unique(batch.time).tolist():
-                np.add.at(self.starts[time, batch.time[0]], batch.start[batch.time == time].ravel(), 1.0)
-            time, ends = batch.time.repeat(changed.sum(axis=1)), states[changed]
-            cells = np.ravel_multi_index((time, self.groups[batch.start[changed]], self.ends[ends]), self.table.shape)
-            np.add.at(self.table.reshape(-1), cells, 1)
-            np.add.at(self.arrivals, ends, 1)
+        for time in np.unique(batch.time).tolist():
+            np.add.at(self.starts[time, batch.time[0]], batch.start[batch.time == time].ravel(), 1.0)
+        time, ends = batch.time.repeat(changed.sum(axis=1)), states[changed]
+        cells = np.ravel_multi_index((time, self.groups[batch.start[changed]], self.ends[ends]), self.table.shape)
+        np.add.at(self.table.reshape(-1), cells, 1)
+        np.add.at(self.arrivals, ends, 1)
         return np.stack([changed, states])
 
     def _inputs(self, time: int, first: int) -> Inputs:

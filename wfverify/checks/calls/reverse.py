@@ -119,10 +119,12 @@ class _Tally:
         return self.setting.require_states(self.setting.call(arguments, states.shape, rng=seed), tau[:, 0])
 
     def add(self, batch: Batch, states: np.ndarray) -> np.ndarray:
-        for row in range(0 if batch.short else len(states)):
-            for first, index in enumerate(batch.start[row, :2]):
-                self.totals[index] += self.cases[index].totals(states[row, first::2])
-                self.draws[index] += states.shape[1] // 2
+        # Short rows count too: code that rounds a row's number of jumps has the right rate only in long ones.
+        for index in np.unique(batch.start[:, :2]).tolist():
+            rows = (batch.start[:, :2] == index).any(axis=1)
+            own = states[rows][batch.start[rows] == index]
+            self.totals[index] += self.cases[index].totals(own)
+            self.draws[index] += len(own)
         origins = self.states[batch.start]
         if self.setting.law.shape:
             return motion(states, origins)
@@ -194,7 +196,9 @@ def _likely_cause(tally: _Tally, pooled: Tests, level: float) -> str:
         return cause
     if isinstance(tally.cases[0], JumpCase):
         wrong = np.flatnonzero(failed[1 : 1 + RARITIES]) + 1
-        # Rare jumps add little to the rate, so if that is wrong too, the cause lies elsewhere.
-        if wrong.size and wrong[0] > 4 and too_few[wrong].all() and not failed[0]:
-            return "rare letters are drawn too seldom, as by sampling in low precision or by a cut tail"
+        seen, true = (array[0, 1 : 1 + RARITIES] * tally.draws.sum() for array in (pooled.observed, pooled.expected))
+        # Many mistakes make rare jumps rarer. A cut leaves next to none, and hardly changes the rate.
+        cut = ((true > 20) & (seen < true / 10)).any() and not failed[0]
+        if cut and wrong.size and wrong[0] > 4 and too_few[wrong].all():
+            return "rare letters are hardly ever drawn, as by sampling in low precision or by a cut tail"
     return ""

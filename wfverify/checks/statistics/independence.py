@@ -156,8 +156,10 @@ def measurements(parts: Sequence[Summary], weight: float, shared: str = "") -> l
         labels: dict[str, Any] = {"weight": weight / len(scopes), "scope": scope, "method": _METHOD}
         if scope in _EXCHANGEABLE:
             names = [f"unequal pairs from equal inputs were larger {name}" for name in relations]
+            # A position that is treated apart fails the tests of the law too, which would not say where.
+            precedence = 2 if scope == PLACES else -1
             labels["cause"] = _why_places_differ if scope == PLACES else ""
-            found.append(Counts((untied + sums) / 2, untied, 0.5, name=names, precedence=-1, **labels))
+            found.append(Counts((untied + sums) / 2, untied, 0.5, name=names, precedence=precedence, **labels))
             continue
         # Dependence can fail the tests of a law too. It can also fail a wider relation, but only by a small size.
         widest = 2 * sizes[scope] > max(sizes[POSITIONS], sizes.get(ROWS, 0))
