@@ -10,7 +10,7 @@ from wfverify.backends import gpu
 
 def setup() -> None:
     try:
-        card = gpu.card()
+        card = gpu.current()
     except gpu.Unavailable:
         return
     # The bus, unlike the index, does not depend on CUDA_VISIBLE_DEVICES.

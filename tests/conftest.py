@@ -48,8 +48,8 @@ def _gpu_for_marked_tests(request):
 
 @pytest.fixture
 def card():
-    """The GPU, as a place: a real one where there is one, and else the emulated one."""
-    return gpu.card()
+    """The GPU, as a device: a real one where there is one, and else the emulated one."""
+    return gpu.current()
 
 
 @pytest.fixture

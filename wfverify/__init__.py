@@ -1,7 +1,7 @@
 """Exact Wright–Fisher diffusion, and the checks that show whether a sampler is right."""
 
 from wfverify import rates
-from wfverify.backends.place import no_wait
+from wfverify.backends.device import no_wait
 from wfverify.backends.threads import get_threads, set_threads
 from wfverify.elbo import compare_predictors, negative_elbo
 from wfverify.generation import generate

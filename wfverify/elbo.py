@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from wfverify.backends.place import Place, locate, waiting
+from wfverify.backends.device import Device, waiting
+from wfverify.backends.placement import locate
 from wfverify.elbo_noise import Baseline, Noise, draw_noise, stratify
 from wfverify.hints import Numbers, Rng
 from wfverify.predictor import (
@@ -140,9 +141,9 @@ def negative_elbo(
     True
     """
     law = process._time_law(tau_min, tau_max)
-    with waiting(True), locate(tokens, mask, given) as place, place.no_gradient():
-        data = _Data(place, process, [predictor], tokens, mask, given, extras, dtype)
-        return _score(data, law, inputs.host_generator(place, rng), passes, batch)[0]
+    with waiting(True), locate(tokens, mask, given) as device, device.no_gradient():
+        data = _Data(device, process, [predictor], tokens, mask, given, extras, dtype)
+        return _score(data, law, inputs.host_generator(device, rng), passes, batch)[0]
 
 
 def compare_predictors(
@@ -185,9 +186,9 @@ def compare_predictors(
     True
     """
     law = process._time_law(tau_min, tau_max)
-    with waiting(True), locate(tokens, mask, given) as place, place.no_gradient():
-        data = _Data(place, process, [predictor, baseline], tokens, mask, given, extras, dtype)
-        return PairedEstimates(*_score(data, law, inputs.host_generator(place, rng), passes, batch))
+    with waiting(True), locate(tokens, mask, given) as device, device.no_gradient():
+        data = _Data(device, process, [predictor, baseline], tokens, mask, given, extras, dtype)
+        return PairedEstimates(*_score(data, law, inputs.host_generator(device, rng), passes, batch))
 
 
 def _score(
@@ -291,7 +292,7 @@ class _Data:
 
     def __init__(
         self,
-        place: Place,
+        device: Device,
         process: Process,
         predictors: Sequence[PredictorLike],
         tokens: Array,
@@ -300,12 +301,17 @@ class _Data:
         extras: Extras | None,
         dtype: Any,
     ) -> None:
-        self.place, self.process, self.tokens, self.dtype = place, process, place.take(tokens), input_type(place, dtype)
+        self.device, self.process, self.tokens, self.dtype = (
+            device,
+            process,
+            device.take(tokens),
+            input_type(device, dtype),
+        )
         self.predictors = [as_predictor(each, process) for each in predictors]
         if self.tokens.ndim != 2:
             raise ValueError(f"tokens must have shape (sequences, length); got {self.tokens.shape}")
-        self.mask = None if mask is None else read_mask(place, mask, self.tokens.shape)
-        self.given = None if given is None else read_mask(place, given, self.tokens.shape, "given")
+        self.mask = None if mask is None else read_mask(device, mask, self.tokens.shape)
+        self.given = None if given is None else read_mask(device, given, self.tokens.shape, "given")
         self.extras = read_extras(extras, len(self.tokens))
         scored: Any = True if self.mask is None else self.mask
         if not (self.tokens.size and np.any(scored if self.given is None else scored & ~self.given)):
@@ -313,17 +319,17 @@ class _Data:
 
     def _rows(self, rows: slice, copies: int = 1) -> tuple[Array, Array, Array | None, Array | None]:
         """The caller's tokens, those with 0 at padding, the mask, and the given letters with −1 elsewhere."""
-        xp = self.place.xp
+        xp = self.device.xp
         own, mask, given = (
             None if each is None else xp.tile(each[rows], (copies, 1)) for each in (self.tokens, self.mask, self.given)
         )
         given = given if mask is None or given is None else given & mask
-        tokens = inputs.letters(self.place, own, self.process.letters, mask=mask)
+        tokens = inputs.letters(self.device, own, self.process.letters, mask=mask)
         return own, tokens, mask, None if given is None else xp.where(given, tokens, -1)
 
     def _scored(self, tokens: Array, mask: Array | None, fixed: Array | None) -> np.ndarray:
-        scored = np.ones(tokens.shape, bool) if mask is None else self.place.host(mask)
-        return scored if fixed is None else scored & self.place.host(fixed < 0)
+        scored = np.ones(tokens.shape, bool) if mask is None else self.device.host(mask)
+        return scored if fixed is None else scored & self.device.host(fixed < 0)
 
     def count(self, batch: int, tau_max: float) -> tuple[np.ndarray, np.ndarray]:
         """For each sequence, the letters to score and their KL to the prior. This validates all the tokens."""
@@ -335,7 +341,7 @@ class _Data:
                 if ((tokens == mask_id) & (True if mask is None else mask)).any():
                     raise ValueError(f"tokens hold mask_id={mask_id}, which is no letter: pass the clean sequences")
             scored = self._scored(tokens, mask, fixed)
-            letters[rows], priors[rows] = scored.sum(axis=1), divergences[self.place.host(tokens)].sum(1, where=scored)
+            letters[rows], priors[rows] = scored.sum(axis=1), divergences[self.device.host(tokens)].sum(1, where=scored)
         return letters, priors
 
     def totals(
@@ -354,8 +360,8 @@ class _Data:
         (passes, size), extras = shares.shape, cut_extras(self.extras, rows)
         own, tokens, mask, fixed = self._rows(rows, passes)
         scored = self._scored(tokens, mask, fixed)
-        noise = draw_noise(self.place, self.process, tokens, scored, shares.ravel(), law, rng)
-        noisy = NoisyBatch(self.place, self.process, noise.state, noise.tau, self.dtype, mask, fixed, own)
+        noise = draw_noise(self.device, self.process, tokens, scored, shares.ravel(), law, rng)
+        noisy = NoisyBatch(self.device, self.process, noise.state, noise.tau, self.dtype, mask, fixed, own)
         totals = np.zeros((len(self.predictors), passes * size, 2))
         for predictor, most, baseline, out in zip(self.predictors, copies, baselines, totals, strict=True):
             losses = self._losses(noisy, noise, predictor, noisy.ask(predictor, extras, most * size), tokens)
@@ -374,17 +380,17 @@ class _Data:
         self, noisy: NoisyBatch, noise: Noise, predictor: Predictor, answers: Array, tokens: Array
     ) -> np.ndarray:
         """At each position, the reconstruction in a row that is at τ_min, and else the loss rate."""
-        place, process, losses = self.place, self.process, np.zeros(tokens.shape)
+        device, process, losses = self.device, self.process, np.zeros(tokens.shape)
         logits = None if process.masking_rate else noisy.logits(predictor, answers)
         for term, wanted in (("reconstruction", noise.at_end), ("loss_rate", ~noise.at_end)):
             if logits is None:  # Only masks have a loss.
                 rows, positions = np.nonzero(noise.changed & wanted[:, None])
-                step = max(losses.size if place.on_card else CACHED_NUMBERS // process.letters, 1)
+                step = max(losses.size if device.is_gpu else CACHED_NUMBERS // process.letters, 1)
                 for start in range(0, len(rows), step):
                     at = rows[start : start + step], positions[start : start + step]
-                    where = tuple(map(place.take, at))
+                    where = tuple(map(device.take, at))
                     loss = getattr(process.observe(noise.state[where], noise.tau[at[0], 0]), term)
-                    losses[at] = place.host(loss(noisy.logits(predictor, answers, at), tokens[where]))
+                    losses[at] = device.host(loss(noisy.logits(predictor, answers, at), tokens[where]))
             elif wanted.any():
-                losses[wanted] = place.host(getattr(noisy.seen, term)(logits, tokens))[wanted]
+                losses[wanted] = device.host(getattr(noisy.seen, term)(logits, tokens))[wanted]
         return losses

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from wfverify.backends.place import HOST, Place
+from wfverify.backends.device import HOST, Device
 from wfverify.processes.discrete import Discrete
 from wfverify.processes.protocol import Process
 from wfverify.processes.shared.algebra import Array
@@ -51,7 +51,7 @@ def stratify(some: range, passes: int, groups: np.ndarray, rng: np.random.Genera
 
 
 def draw_noise(
-    place: Place,
+    device: Device,
     process: Process,
     tokens: Array,
     scored: np.ndarray,
@@ -61,22 +61,22 @@ def draw_noise(
 ) -> Noise:
     """Each row's time rises with its share."""
     if process.masking_rate:
-        return _draw_masks(place, process, tokens, scored, shares, law, rng)
+        return _draw_masks(device, process, tokens, scored, shares, law, rng)
     at_end = shares < END_SHARE
     tau, weight = law.quantile(np.maximum(shares - END_SHARE, 0) / (1 - END_SHARE))
     tau, weight = tau[:, None], np.where(at_end, 1 / END_SHARE, weight / (1 - END_SHARE))
     state = process.noise(tokens, tau, rng=rng, dtype=np.float64)
     if not isinstance(process, Discrete) or process.arrivals is None:
         return Noise(state, tau, at_end, weight)
-    # Most of the loss is at changed letters, and goes as one over their chance.
+    # Most of the loss is at changed letters, and goes as one over their probability.
     redraws, counted = process.exponential.at(HOST, tau), scored & ~at_end[:, None]
-    chance, changed = redraws.moved * (1 - redraws.pi[place.host(tokens)]), place.host(state != tokens) & counted
+    probability, changed = redraws.moved * (1 - redraws.pi[device.host(tokens)]), device.host(state != tokens) & counted
     unit = process.arrivals.sum() * redraws.keep / redraws.moved
-    return Noise(state, tau, at_end, weight, changed, unit, weight[:, None] * unit * (changed - chance * counted))
+    return Noise(state, tau, at_end, weight, changed, unit, weight[:, None] * unit * (changed - probability * counted))
 
 
 def _draw_masks(
-    place: Place,
+    device: Device,
     process: Process,
     tokens: Array,
     scored: np.ndarray,
@@ -90,18 +90,18 @@ def _draw_masks(
     or at τ_min if that is later. Given the state, any of its masks is as likely to be the newest, so their mean serves.
     """
     rate, rows = process.masking_rate, np.arange(len(scored))
-    clocks = rng.exponential(1 / rate, scored.shape)
-    ordered = np.sort(np.where(scored, clocks, np.inf), axis=1)
+    masking_times = rng.exponential(1 / rate, scored.shape)
+    ordered = np.sort(np.where(scored, masking_times, np.inf), axis=1)
     count = np.sum(ordered <= law.tau_max, axis=1)
     newest = ordered[rows, np.minimum(shares * count, count - 1).astype(int)]
     tau, at_end = np.clip(newest, law.tau_min, law.tau_max)[:, None], newest < law.tau_min
-    masked = clocks <= tau
+    masked = masking_times <= tau
     changed = masked & scored
     each = (count / np.maximum(changed.sum(axis=1), 1))[:, None]
     # The loss rate is the cross-entropy times the rate of unmasking. A row with no mask has weight 0 at any time.
     unit = np.where((at_end | (count == 0))[:, None], 1, rate / np.expm1(np.minimum(rate * tau, 700)))
     control = each * changed + math.expm1(-rate * law.tau_max) * scored
-    state = place.xp.where(place.take(masked), process.letters, tokens)
+    state = device.xp.where(device.take(masked), process.letters, tokens)
     return Noise(state, tau, at_end, (each / unit)[:, 0], changed, unit, control)
 
 

@@ -8,7 +8,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from wfverify.backends import draws
-from wfverify.backends.place import Place, locate
+from wfverify.backends.device import Device
+from wfverify.backends.placement import locate
 from wfverify.hints import Numbers, Rng, SameKind
 from wfverify.predictor import (
     Extras,
@@ -113,38 +114,38 @@ def generate(
         grid, steps = _read_grid(times), 0
     predictor = as_predictor(predictor, process)
     guide = guide if guide is None or isinstance(guide, Predictor) else _plain_guide(guide)
-    with locate(like, start, fixed, mask) as place:
-        start, fixed, mask = (None if each is None else place.take(each) for each in (start, fixed, mask))
+    with locate(like, start, fixed, mask) as device:
+        start, fixed, mask = (None if each is None else device.take(each) for each in (start, fixed, mask))
         sequences, length = shape = _read_shape(shape, start, fixed, mask)
-        mask = None if mask is None else read_mask(place, mask, shape)
-        own, fixed = fixed, None if fixed is None else _read_fixed(place, fixed, mask, process.letters)
+        mask = None if mask is None else read_mask(device, mask, shape)
+        own, fixed = fixed, None if fixed is None else _read_fixed(device, fixed, mask, process.letters)
         if fixed is not None and predictor.mask_id is not None and (fixed == predictor.mask_id).any():
             raise ValueError(f"fixed holds mask_id={predictor.mask_id}: mark the letters to draw with -1")
         extras = read_extras(extras, sequences)
         if batch is None:
             batch = max(BATCH_NUMBERS // max(length * process.letters, 1), 1)
         batch = inputs.whole_number("batch", batch, 1, 2**31)
-        dtype, rng = input_type(place, dtype), inputs.host_generator(place, rng)
-        walk = _Walk(place, process, predictor, guide, grid, steps, dtype, rng, return_states)
+        dtype, rng = input_type(device, dtype), inputs.host_generator(device, rng)
+        walk = _Walk(device, process, predictor, guide, grid, steps, dtype, rng, return_states)
         if fixed is not None:
-            with place.no_gradient():
+            with device.no_gradient():
                 walk.check_sees(fixed)
 
-        tokens, paths = place.xp.empty(shape, np.int64), []
+        tokens, paths = device.xp.empty(shape, np.int64), []
         for rows in (slice(first, first + batch) for first in range(0, sequences, batch)):
             given = (None if each is None else each[rows] for each in (start, fixed, mask, own))
             paths.append(walk.fill(tokens[rows], *given, extras=cut_extras(extras, rows)))
         if not return_states:
-            return place.give(tokens)
-        states = place.xp.concatenate([place.xp.stack(path) for path in paths], axis=1)
-        return place.give(tokens), grid, place.give(states)  # type: ignore[return-value]  # A union would burden all.
+            return device.give(tokens)
+        states = device.xp.concatenate([device.xp.stack(path) for path in paths], axis=1)
+        return device.give(tokens), grid, device.give(states)  # type: ignore[return-value]  # A union would burden all.
 
 
 @dataclass(frozen=True)
 class _Walk:
     """Down a grid of times, one batch after another."""
 
-    place: Place
+    device: Device
     process: Process
     predictor: Predictor
     guide: Predictor | None
@@ -166,56 +167,56 @@ class _Walk:
         extras: Extras,
     ) -> list[Array]:
         """Write the letters into `tokens`, and return the state at each time if those are kept."""
-        place, process, times = self.place, self.process, self.grid[self.grid > 0].tolist()
+        device, process, times = self.device, self.process, self.grid[self.grid > 0].tolist()
         if start is None:
             state = process.sample_prior(tokens.shape, times[0], rng=self.rng, dtype=np.float64, like=tokens)
         else:
             state = start.astype(np.float64 if process.continuous or start.dtype.kind == "f" else np.int64)
-        first = NoisyBatch(place, process, state, np.full((len(tokens), 1), times[0]), self.dtype, mask, fixed, own)
+        first = NoisyBatch(device, process, state, np.full((len(tokens), 1), times[0]), self.dtype, mask, fixed, own)
         tokens[:], states = (self._unmask if process.masking_rate else self._step_down)(first, times, extras)
-        place.holds(tokens >= 0)  # Under `no_wait`, bad input at any step has led to a letter of −1.
+        device.holds(tokens >= 0)  # Under `no_wait`, bad input at any step has led to a letter of −1.
         if self.grid[-1] == 0 and self.keeps_states:
             letters = tokens if mask is None else tokens * mask
-            states.append(first.moved(place.take(process.noise(letters, 0.0)), 0.0).shown("state"))
+            states.append(first.moved(device.take(process.noise(letters, 0.0)), 0.0).shown("state"))
         if fixed is not None:
-            tokens[:] = place.xp.where(fixed >= 0, fixed, tokens)
+            tokens[:] = device.xp.where(fixed >= 0, fixed, tokens)
         if mask is not None:
             tokens[~mask] = PADDING
         return states
 
     def _step_down(self, noisy: NoisyBatch, times: list[float], extras: Extras) -> tuple[Array, list[Array]]:
         """The letters and the states, by a reverse step to each time and a draw from the last posterior."""
-        place, state, mask, states = self.place, noisy.state, noisy.mask, []
+        device, state, mask, states = self.device, noisy.state, noisy.mask, []
         for tau, earlier in zip(times, [*times[1:], None], strict=True):
             if mask is not None:  # As in training, where padding is noised as letter 0.
-                zeros = place.xp.zeros(mask.shape, np.int64)[~mask]
-                state[~mask] = place.take(self.process.noise(zeros, tau, rng=self.rng))
+                zeros = device.xp.zeros(mask.shape, np.int64)[~mask]
+                state[~mask] = device.take(self.process.noise(zeros, tau, rng=self.rng))
             noisy = noisy.moved(state, tau)
             if self.keeps_states:
                 states.append(noisy.shown("state"))
-            with place.no_gradient():
+            with device.no_gradient():
                 logits = noisy.logits(self.predictor, noisy.ask(self.predictor, extras))
             guidance = self._guidance(noisy, extras)
             if earlier is not None:
                 state = noisy.seen.reverse_step(logits, earlier, rng=self.rng, guidance=guidance)
-        return draws.categorical(place, inputs.seed_key(self.rng), noisy.seen.posterior(logits, guidance)), states
+        return draws.categorical(device, inputs.seed_key(self.rng), noisy.seen.posterior(logits, guidance)), states
 
     def _unmask(self, first: NoisyBatch, times: list[float], extras: Extras) -> tuple[Array, list[Array]]:
         """The same under masking. When a mask opens does not depend on the letters, so those times are drawn first.
 
         Each call of the predictor then takes every row to its own next opening, and only those logits are read.
         """
-        place, xp, rate, hidden = self.place, self.place.xp, self.process.masking_rate, self.process.letters
-        letters = inputs.letters(place, first.state, hidden + 1, "start", ~first.ignored)
+        device, xp, rate, hidden = self.device, self.device.xp, self.process.masking_rate, self.process.letters
+        letters = inputs.letters(device, first.state, hidden + 1, "start", ~first.ignored)
         if self.predictor.mask_id is not None:
             letters[(letters == self.predictor.mask_id) & ~first.ignored] = hidden
-        unknown = place.host(letters == hidden)
+        unknown = device.host(letters == hidden)
         opens = -np.log1p(self.rng.random(unknown.shape) * np.expm1(-rate * times[0])) / rate
-        padding = np.zeros_like(unknown) if first.mask is None else ~place.host(first.mask)
+        padding = np.zeros_like(unknown) if first.mask is None else ~device.host(first.mask)
 
         def batch(masked: np.ndarray, tau: Any) -> NoisyBatch:
             """Padding is letter 0, noised as in training."""
-            masked = place.take(masked | (padding & (opens <= tau)))
+            masked = device.take(masked | (padding & (opens <= tau)))
             return first.moved(xp.where(masked, hidden, xp.maximum(letters, 0)), tau)
 
         # On the grid, a mask is drawn at the last time before it opens, together with the others of that step.
@@ -225,9 +226,9 @@ class _Walk:
         while waiting.any():
             tau = asked.max(axis=1, keepdims=True, where=waiting, initial=0)
             noisy, at = batch(waiting, np.maximum(tau, times[-1])), np.nonzero(waiting & (asked == tau))
-            with place.no_gradient():
+            with device.no_gradient():
                 logits = noisy.logits(self.predictor, noisy.ask(self.predictor, extras), at)
-            where, guidance, waiting[at] = tuple(map(place.take, at)), self._guidance(noisy, extras), False
+            where, guidance, waiting[at] = tuple(map(device.take, at)), self._guidance(noisy, extras), False
             options: dict[str, Any] = {"rng": self.rng, "guidance": None if guidance is None else guidance[where]}
             # A step to time 0, from any time, opens them all.
             letters[where] = self.process.reverse_step(logits, letters[where], 1 / rate, 0.0, **options)
@@ -262,8 +263,8 @@ def _default_grid(process: Process, steps: int, tau_min: float | None, tau_max: 
 
 
 def _read_grid(times: ArrayLike) -> np.ndarray:
-    with locate(times) as place:
-        grid = place.host(inputs.numbers(place, "times", times)).astype(np.float64)
+    with locate(times) as device:
+        grid = device.host(inputs.numbers(device, "times", times)).astype(np.float64)
     if grid.ndim != 1 or not grid.size or not (0 < grid[0] < np.inf and grid[-1] >= 0 and (np.diff(grid) < 0).all()):
         shown = np.array2string(grid, threshold=8, separator=", ")
         raise ValueError(f"times must fall from a finite first time, and be positive but for a last 0; got {shown}")
@@ -284,8 +285,8 @@ def _read_shape(shape: Any, start: Array | None, fixed: Array | None, mask: Arra
     return first[0], first[1]
 
 
-def _read_fixed(place: Place, fixed: Array, mask: Array | None, letters: int) -> Array:
+def _read_fixed(device: Device, fixed: Array, mask: Array | None, letters: int) -> Array:
     if fixed.dtype.kind not in "iu":
         raise ValueError(f"fixed must be integers, negative where a letter is free; got dtype {fixed.dtype}")
     kept = fixed >= 0 if mask is None else (fixed >= 0) & mask
-    return place.xp.where(kept, inputs.letters(place, place.xp.where(kept, fixed, 0), letters, "fixed"), -1)
+    return device.xp.where(kept, inputs.letters(device, device.xp.where(kept, fixed, 0), letters, "fixed"), -1)

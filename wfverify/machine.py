@@ -17,14 +17,14 @@ PACKAGES = ("wfverify", "numpy", "numba", "scipy", "mpmath", "python-flint")
 def describe(device: str = "cpu") -> Machine:
     """With `device` "gpu", raises a ValueError that names what is missing if there is no usable GPU."""
     versions = {"python": platform.python_version(), **{name: version(name) for name in PACKAGES}}
-    card = {}
+    gpu = {}
     if device == "gpu":
-        from wfverify.backends.gpu import describe as describe_card
+        from wfverify.backends.gpu import describe as describe_gpu
 
-        card = describe_card()
-        versions |= card.pop("versions")
+        gpu = describe_gpu()
+        versions |= gpu.pop("versions")
     return Machine(
-        cpu=_cpu_name(), cores=config.NUMBA_DEFAULT_NUM_THREADS, system=platform.platform(), versions=versions, **card
+        cpu=_cpu_name(), cores=config.NUMBA_DEFAULT_NUM_THREADS, system=platform.platform(), versions=versions, **gpu
     )
 
 

@@ -3,8 +3,9 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
+from wfverify.backends.device import waiting
 from wfverify.backends.libraries import library_of
-from wfverify.backends.place import locate, waiting
+from wfverify.backends.placement import locate
 from wfverify.hints import Numbers, Rng, SameKind
 from wfverify.processes.observation import precision, read_mask
 from wfverify.processes.shared import inputs
@@ -20,7 +21,7 @@ class MarkovChain:
     Parameters
     ----------
     transition : shape (C, C)
-        `transition[i, j]` is the chance that letter j follows letter i.
+        `transition[i, j]` is the probability that letter j follows letter i.
     initial : shape (C,), optional
         The first letter's law. By default the chain starts in equilibrium.
 
@@ -95,11 +96,11 @@ class MarkovChain:
         >>> round(MarkovChain([[0.5, 0.5], [0.5, 0.5]]).negative_log_likelihood([[0, 1, 1]]), 4)
         0.6931
         """
-        with waiting(True), locate(tokens, mask) as place:
-            tokens = place.take(tokens)
-            known = place.xp.ones(tokens.shape, bool) if mask is None else read_mask(place, mask, tokens.shape)
-            tokens = place.host(inputs.letters(place, place.xp.where(known, tokens, 0), self.letters))
-            known = place.host(known)
+        with waiting(True), locate(tokens, mask) as device:
+            tokens = device.take(tokens)
+            known = device.xp.ones(tokens.shape, bool) if mask is None else read_mask(device, mask, tokens.shape)
+            tokens = device.host(inputs.letters(device, device.xp.where(known, tokens, 0), self.letters))
+            known = device.host(known)
         if tokens.ndim != 2 or not known.any():
             raise ValueError(f"tokens must have shape (sequences, length) and hold a letter; got {tokens.shape}")
         rows, total = np.arange(len(tokens)), 0.0
@@ -128,22 +129,22 @@ class MarkovChain:
         >>> np.exp(logits[0, 1]).round(2).tolist()
         [0.9, 0.1]
         """
-        with locate(features) as place:
-            xp, features = place.xp, place.take(features)
+        with locate(features) as device:
+            xp, features = device.xp, device.take(features)
             if features.ndim != 3 or features.shape[-1] != self.letters:
                 raise ValueError(f"features must have shape (sequences, length, {self.letters}); got {features.shape}")
             # The forward and backward messages advance together, with sequences on the last axis, where NumPy is quick.
             local = features.transpose(1, 2, 0).astype(np.float64) + FLOOR
             local = xp.stack([local, local[::-1]], axis=1)
-            steps = place.take(np.stack([self.transition.T, self.transition]))
+            steps = device.take(np.stack([self.transition.T, self.transition]))
             messages = xp.empty(local.shape)
-            messages[:1] = place.take(np.stack([self.initial, np.ones(self.letters)]))[..., None]
+            messages[:1] = device.take(np.stack([self.initial, np.ones(self.letters)]))[..., None]
             for position in range(len(local) - 1):
                 message = steps @ (messages[position] * local[position])
                 xp.divide(message, message.sum(axis=1, keepdims=True), out=messages[position + 1])
             with np.errstate(divide="ignore"):
                 logits = xp.log(messages[:, 0] * messages[::-1, 1]).transpose(2, 0, 1)
-            return place.give(place.take(logits, precision(None, features)))
+            return device.give(device.take(logits, precision(None, features)))
 
 
 def _laws(name: str, values: np.ndarray) -> np.ndarray:

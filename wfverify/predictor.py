@@ -7,9 +7,9 @@ from typing import Any, Literal, get_args
 
 import numpy as np
 
+from wfverify.backends.device import Device
 from wfverify.backends.libraries import owner_of
-from wfverify.backends.place import Place
-from wfverify.backends.rows import float_type
+from wfverify.backends.rows import float_type, widened
 from wfverify.processes.discrete import Discrete
 from wfverify.processes.protocol import Process
 from wfverify.processes.shared import inputs
@@ -94,8 +94,8 @@ def as_predictor(predictor: PredictorLike, process: Process) -> Predictor:
     return predictor
 
 
-def input_type(place: Place, dtype: Any) -> np.dtype:
-    return inputs.float_type(place.usual_float if dtype is None else dtype)
+def input_type(device: Device, dtype: Any) -> np.dtype:
+    return inputs.float_type(device.usual_float if dtype is None else dtype)
 
 
 def read_extras(extras: Extras | None, sequences: int) -> Extras:
@@ -123,13 +123,13 @@ def _repeat_extras(extras: Extras, rows: int) -> Extras:
 
 @dataclass(frozen=True)
 class NoisyBatch:
-    """Noisy sequences as the place's own arrays.
+    """Noisy sequences as the device's own arrays.
 
     The state and the evidence are float64 until a predictor is shown them: at small τ, float32 cannot tell close
     letters apart.
     """
 
-    place: Place
+    device: Device
     process: Process
     state: Array
     tau: np.ndarray
@@ -149,7 +149,7 @@ class NoisyBatch:
     @cached_property
     def ignored(self) -> Array:
         """The positions at which an answer plays no part. Attention may well give NaN there."""
-        ignored = self.place.xp.zeros(self.state.shape[:2], bool) if self.mask is None else ~self.mask
+        ignored = self.device.xp.zeros(self.state.shape[:2], bool) if self.mask is None else ~self.mask
         return ignored if self.fixed is None else ignored | (self.fixed >= 0)
 
     @property
@@ -162,7 +162,7 @@ class NoisyBatch:
 
     def shown(self, name: Input, mask_id: int | None = None) -> Array:
         """A new array, since a predictor may write to its input."""
-        place, xp = self.place, self.place.xp
+        device, xp = self.device, self.device.xp
         match name:
             case "features":
                 return self._with_fixed(self.seen.features(self.mask).astype(self.dtype), 0, 1)
@@ -173,13 +173,13 @@ class NoisyBatch:
             case "state":
                 state = self.state.astype(self.dtype if self.state.dtype.kind == "f" else self.state.dtype)
                 if self.fixed is not None:
-                    state[self.fixed >= 0] = place.take(self.process.noise(self.fixed[self.fixed >= 0], 0.0))
+                    state[self.fixed >= 0] = device.take(self.process.noise(self.fixed[self.fixed >= 0], 0.0))
                 if isinstance(self.process, Discrete) and self.mask is not None and self.tokens is not None:
                     own = self.tokens.astype(np.int64)
                     state = xp.where(~self.mask & (own >= 0) & (own < self.process.states), own, state)
                 return state if mask_id is None else xp.where(state == self.process.letters, mask_id, state)
             case "tau":
-                return place.take(self.tau).astype(self.dtype)
+                return device.take(self.tau).astype(self.dtype)
             case "tau_by_position":
                 tau = xp.repeat(self.shown("tau"), self.shape[1], axis=1)
                 if self.fixed is not None:
@@ -190,7 +190,7 @@ class NoisyBatch:
 
     def _with_fixed(self, values: Array, others: float, own: float) -> Array:
         if self.fixed is not None:
-            rows, positions = self.place.xp.nonzero(self.fixed >= 0)
+            rows, positions = self.device.xp.nonzero(self.fixed >= 0)
             values[rows, positions] = others
             values[rows, positions, self.fixed[rows, positions]] = own
         return values
@@ -200,12 +200,12 @@ class NoisyBatch:
 
         The result may be the predictor's own memory. Read it through `read` or `logits`.
         """
-        place, (rows, length, letters), answers = self.place, self.shape, []
-        with place.no_gradient():  # A guide needs gradients, but not those of a learned embedding.
+        device, (rows, length, letters), answers = self.device, self.shape, []
+        with device.no_gradient():  # A guide needs gradients, but not those of a learned embedding.
             arguments, size = [self.shown(each, predictor.mask_id) for each in predictor.takes], size or rows
         for first in range(0, rows, size):
             count = min(size, rows - first)
-            given = (place.give(each[first : first + size]) for each in arguments)
+            given = (device.give(each[first : first + size]) for each in arguments)
             answer = predictor.function(*given, **_repeat_extras(extras, count))
             answer = getattr(answer, "logits", answer)
             allowed = [(count, length, width) for width in (letters, getattr(self.process, "states", letters))]
@@ -215,15 +215,15 @@ class NoisyBatch:
                     f"{getattr(answer, 'shape', type(answer).__name__)}. What belongs to each sequence goes in extras="
                 )
             bits = owner_of(answer).bfloat16_bits(answer)
-            answer = place.take(answer if bits is None else bits)
+            answer = device.take(answer if bits is None else bits)
             if size >= rows:
                 return answer
             answers.append(answer.copy())  # The next call may overwrite it.
-        return place.xp.concatenate(answers)
+        return device.xp.concatenate(answers)
 
     def read(self, answers: Array, hidden: float) -> Array:
         """A float64 copy at every position, with `hidden` at those that are ignored."""
-        values = _widened(answers[..., : self.process.letters]).astype(np.float64, order="C")
+        values = widened(answers[..., : self.process.letters]).astype(np.float64, order="C")
         values[self.ignored] = hidden
         return values
 
@@ -232,11 +232,11 @@ class NoisyBatch:
 
         Under masking, `at` gives the rows and positions of some masks. Only those are copied, and float32 stays so.
         """
-        xp, letters = self.place.xp, self.process.letters
+        xp, letters = self.device.xp, self.process.letters
         if at is None:
             logits = self.read(answers, 1 / letters)
         else:
-            logits = _widened(answers[self.place.take(at[0]), self.place.take(at[1]), :letters])
+            logits = widened(answers[self.device.take(at[0]), self.device.take(at[1]), :letters])
             logits = logits.astype(float_type(logits), copy=False)
         if predictor.returns == "posterior":
             good = (logits.min(axis=-1) >= 0) & (abs(logits.sum(axis=-1) - 1) <= POSTERIOR_SUM_TOLERANCE)
@@ -246,12 +246,8 @@ class NoisyBatch:
             with np.errstate(divide="ignore"):
                 xp.log(logits, out=logits)
         if predictor.returns != "logits" and at is None:  # A mask's evidence is the same for every letter.
-            evidence = self.place.take(self.seen.evidence)
+            evidence = self.device.take(self.seen.evidence)
             logits -= xp.where(evidence > -np.inf, evidence, 0)
         if predictor.mask_id is not None:
             logits[..., predictor.mask_id : predictor.mask_id + 1] = -np.inf  # No column, if the id is C.
         return logits
-
-
-def _widened(answers: Array) -> Array:
-    return (answers.astype(np.uint32) << 16).view(np.float32) if answers.dtype == np.uint16 else answers

@@ -9,7 +9,7 @@ from scipy import special, stats
 from support.cuda_on_host import bounds_checked, counting
 
 from wfverify import WrightFisher, get_threads, reference, set_threads
-from wfverify.backends.place import HOST
+from wfverify.backends.device import HOST
 from wfverify.kernels import lineage_weights
 from wfverify.kernels.counts import poisson_candidate
 from wfverify.processes.simplex import bridge
@@ -160,11 +160,11 @@ def test_the_gpu_gives_the_cpus_draws_and_reverse_steps_never_wait(hosted_gpu):
     letter, counts = np.arange(12) % 3, np.tile([30, 0, 5], (12, 1))
     state = WF.noise(letter, tau, rng=0)
 
-    def steps(place, letter, state, counts, tau):
+    def steps(device, letter, state, counts, tau):
         rng, earlier = np.random.default_rng(0), tau / 2
         return [
-            bridge.step_back(WF.model, place, letter, state, tau, earlier, rng),
-            bridge.step_counts_back(WF.model, place, letter, counts, tau, earlier, rng, 35),
+            bridge.step_back(WF.model, device, letter, state, tau, earlier, rng),
+            bridge.step_counts_back(WF.model, device, letter, counts, tau, earlier, rng, 35),
         ]
 
     on_gpu = [hosted_gpu.take(array) for array in (letter, state, counts, tau)]

@@ -6,7 +6,7 @@ from scipy import special, stats
 
 from wfverify import WrightFisher
 from wfverify.backends import draws
-from wfverify.backends.place import HOST
+from wfverify.backends.device import HOST
 from wfverify.processes.simplex import neutral
 
 DTYPES = [np.float64, np.float32]

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from scipy import special, stats
 
 from wfverify import Moran, WrightFisher, no_wait, reference
-from wfverify.backends.place import HOST
+from wfverify.backends.device import HOST
 from wfverify.processes.simplex import density
 from wfverify.tables import panels, weights
 

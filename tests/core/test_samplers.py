@@ -15,7 +15,7 @@ from scipy import stats
 
 from wfverify import WrightFisher, get_threads, set_threads
 from wfverify.backends import draws
-from wfverify.backends.place import HOST
+from wfverify.backends.device import HOST
 
 WF = WrightFisher(4.0, [0.25] * 4)
 X0 = [0.7, 0.1, 0.1, 0.1]

@@ -166,7 +166,7 @@ def test_no_item_of_a_long_call_is_too_costly_to_interrupt(call, monkeypatch):
     WF.logpdf(X0, WF.sample(X0, 0.1), 0.1)  # The tables are built by kernels too.
     costs = []
     monkeypatch.setattr(
-        threads, "spread", lambda task, count, cost: costs.append(cost) if cost > 1e4 else task(0, count)
+        threads, "parallel_for", lambda task, count, cost: costs.append(cost) if cost > 1e4 else task(0, count)
     )
     call()
     assert sum(costs) > threads.LONGEST_TASK >= max(costs)

@@ -5,7 +5,7 @@ import pytest
 
 from wfverify import WrightFisher
 from wfverify.backends import draws
-from wfverify.backends.place import HOST
+from wfverify.backends.device import HOST
 from wfverify.processes.simplex import neutral
 
 PROCESSES = {
@@ -65,7 +65,7 @@ def test_one_seed_gives_the_same_draws(card, name, call, dtype, options):
 def test_given_counts_give_the_same_draws(card):
     wf = PROCESSES["long mixed"]
     counts = np.random.default_rng(0).poisson(0.02, (41, wf.letters))
-    ours, theirs = (neutral.dirichlet(wf.model, place, counts, 1, np.dtype(float)) for place in (card, HOST))
+    ours, theirs = (neutral.dirichlet(wf.model, device, counts, 1, np.dtype(float)) for device in (card, HOST))
     assert differing_points(ours.get(), theirs, np.float64) == 0
 
 
@@ -119,13 +119,13 @@ def test_plain_draws_agree(card):
     key, weights = np.uint64(2**63 + 5), np.random.default_rng(0).dirichlet([0.5] * 4, 500)
     trials = np.array([0, 3, 80, 5000, 10**6])[:, None]
     calls = [
-        lambda place: draws.multinomial(place, key, trials, weights),
+        lambda device: draws.multinomial(device, key, trials, weights),
     ]
     for dtype in CLOSE:
         calls += [
-            lambda place, dtype=dtype: draws.uniform(place, key, (3, 70), dtype),
-            lambda place, dtype=dtype: draws.normal(place, key, (3, 70), dtype),
-            lambda place, dtype=dtype: draws.categorical(place, key, weights.astype(dtype)),
+            lambda device, dtype=dtype: draws.uniform(device, key, (3, 70), dtype),
+            lambda device, dtype=dtype: draws.normal(device, key, (3, 70), dtype),
+            lambda device, dtype=dtype: draws.categorical(device, key, weights.astype(dtype)),
         ]
     for call in calls:
         expected = call(HOST)

@@ -17,8 +17,8 @@ from support.cuda_on_host import bounds_checked, counting
 
 from wfverify import WrightFisher, no_wait
 from wfverify.backends import cpu, cpu_loops, draws, gpu, gpu_launch, gpu_loops
+from wfverify.backends.device import HOST
 from wfverify.backends.libraries import pytorch_memory
-from wfverify.backends.place import HOST
 
 HEADERS = "".join(
     f"#include <cupy/{name}>\n" for name in ("complex.cuh", "carray.cuh", "atomics.cuh", "math_constants.h")
@@ -92,9 +92,9 @@ def test_elements_past_two_to_the_32_are_indexed_correctly(hosted_gpu, monkeypat
     pages = mmap.mmap(-1, 2 * shape[1] * 2 * 4, mmap.MAP_PRIVATE | NO_RESERVE)
     out = np.frombuffer(pages, np.float32).reshape(*shape, 2)
     memory = cupy.cuda.MemoryPointer(cupy.cuda.UnownedMemory(out.ctypes.data, out.nbytes, out, 0), 0)
-    spread, launch = cpu.threads.spread, gpu_launch.launch
+    spread, launch = cpu.threads.parallel_for, gpu_launch.launch
     monkeypatch.setattr(
-        cpu.threads, "spread", lambda task, n, cost: task(n - tail, n) if n > 2**32 else spread(task, n, cost)
+        cpu.threads, "parallel_for", lambda task, n, cost: task(n - tail, n) if n > 2**32 else spread(task, n, cost)
     )
     monkeypatch.setattr(
         gpu_launch, "launch", lambda entry, _, n, *args, **more: launch(entry, n - tail, n, *args, **more)
@@ -143,14 +143,14 @@ def test_what_is_missing_is_named(hosted_gpu, monkeypatch):
 
     monkeypatch.setattr(runtime, "getDeviceCount", no_device)
     with pytest.raises(gpu.Unavailable, match="no NVIDIA GPU"):
-        gpu.card()
+        gpu.current()
     monkeypatch.setattr(runtime, "driverGetVersion", lambda: 0)
     with pytest.raises(gpu.Unavailable, match="driver is missing"):
-        gpu.card()
+        gpu.current()
     monkeypatch.undo()
     monkeypatch.setitem(sys.modules, "cupy", None)
     with pytest.raises(gpu.Unavailable, match="CuPy is missing"):
-        gpu.card()
+        gpu.current()
 
 
 def test_tensors_stay_in_order_on_a_side_stream(real_gpu):
@@ -174,7 +174,7 @@ def test_more_than_two_to_the_31_values_on_a_card(real_gpu):
 
 def test_a_replayed_graph_draws_afresh(card):
     def draw():
-        return draws.uniform(gpu.card(), np.uint64(5), (50,))
+        return draws.uniform(gpu.current(), np.uint64(5), (50,))
 
     with cupy.cuda.Stream(non_blocking=True) as stream, no_wait():
         np.testing.assert_array_equal(draw().get(), draws.uniform(HOST, np.uint64(5), (50,)))

@@ -13,7 +13,7 @@ from support.cuda_on_host import counting
 
 from wfverify import Discrete, Gaussian, Moran, MutationOnly, WrightFisher, no_wait, rates
 from wfverify.backends import rows
-from wfverify.backends.place import HOST
+from wfverify.backends.device import HOST
 from wfverify.tables.lineage_draws import lineage_tables
 
 PI = [0.5, 0.3, 0.2]
@@ -497,7 +497,8 @@ def test_both_softmax_loops_agree_on_extreme_logits(card, dtype):
     logits[4, 1:], logits[5, 7], logits[6, 7], logits[7, 0] = -np.inf, np.nan, np.inf, -np.inf
     for tokens in (None, np.zeros(8, int)):
         found, expected = (
-            rows.softmax(place, place.take(logits), None, tokens, excess=tokens is not None) for place in (card, HOST)
+            rows.softmax(device, device.take(logits), None, tokens, excess=tokens is not None)
+            for device in (card, HOST)
         )
         undefined = np.isnan(expected[1])
         assert undefined.tolist() == [False, False, False, True, False, True, True, False]

@@ -67,7 +67,7 @@ def legs_too_long(monkeypatch):
     wrap(monkeypatch, WrightFisher, "bridge", draw)
 
 
-def one_lasting_lineage_more(monkeypatch):
+def one_surviving_lineage_more(monkeypatch):
     wrap(monkeypatch, bridge, "_leg_lineages", lambda right, wf, place, n, *rest: right(wf, place, n + 1, *rest))
 
 
@@ -102,7 +102,7 @@ def test_right_code_passes(name):
     [
         (forward_draw, ["bridge", "path"]),
         (legs_too_long, ["bridge", "far", "path"]),
-        (one_lasting_lineage_more, ["bridge", "moran"]),
+        (one_surviving_lineage_more, ["bridge", "moran"]),
         (letter_forgotten, ["letters", "moran-letters"]),
         (selection_doubled, ["selected", "three", "sde", "wright", "kimura"]),
         (bound_too_low, ["selected"]),

@@ -70,11 +70,11 @@ def outcomes(out="out"):
 @pytest.fixture(scope="module")
 def expected(tmp_path_factory):
     """The outcomes of the long run on one core, undisturbed."""
-    place = tmp_path_factory.mktemp("expected")
-    (place / "mine.toml").write_text(SUITE)
-    result = CliRunner().invoke(app, ["run", str(place / "mine.toml"), "--out", str(place), "--workers", "1", *LONG])
+    device = tmp_path_factory.mktemp("expected")
+    (device / "mine.toml").write_text(SUITE)
+    result = CliRunner().invoke(app, ["run", str(device / "mine.toml"), "--out", str(device), "--workers", "1", *LONG])
     assert result.exit_code == 0, result.output
-    return outcomes(place)
+    return outcomes(device)
 
 
 @pytest.fixture

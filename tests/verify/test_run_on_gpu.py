@@ -9,7 +9,7 @@ from typer.testing import CliRunner
 
 from wfverify import WrightFisher, checks
 from wfverify.backends import gpu
-from wfverify.backends.place import locate
+from wfverify.backends.placement import locate
 from wfverify.checks.context import Context
 from wfverify.checks.devices import same_draws
 from wfverify.cli import app
@@ -72,7 +72,7 @@ def test_a_card_that_draws_otherwise_is_caught(card, monkeypatch):
     right = WrightFisher.noise
 
     def late_on_the_card(wf, tokens, tau, **options):
-        return right(wf, tokens, tau * (1 + 1e-3 * locate(tokens).on_card), **options)
+        return right(wf, tokens, tau * (1 + 1e-3 * locate(tokens).is_gpu), **options)
 
     assert same_draws(Context(device="gpu"), **VERTEX, points=5000).passed
     monkeypatch.setattr(WrightFisher, "noise", late_on_the_card)

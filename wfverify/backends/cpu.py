@@ -104,4 +104,4 @@ def run(
         if numba.config.DISABLE_JIT:
             raise RuntimeError("wfverify's kernels run only when compiled: unset NUMBA_DISABLE_JIT")
         compiled = _entries[key] = _compile_entry(_binder.bind(entry, dtype, from_letters, **constants), args)
-    threads.spread(lambda start, stop: compiled(start, stop, *args), count, cost)
+    threads.parallel_for(lambda start, stop: compiled(start, stop, *args), count, cost)

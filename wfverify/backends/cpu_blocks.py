@@ -28,19 +28,19 @@ def whole_vectors(count: Index) -> Index:
     return (count + VECTOR - 1) & -VECTOR
 
 
-def fill_words(key: Key, first: Index, width: Index, lane: Index, attempt: Index, words: Array) -> None:
+def fill_words(key: Key, first: Index, width: Index, substream: Index, attempt: Index, words: Array) -> None:
     for j in range(width):
-        words[0, j], words[1, j], words[2, j], words[3, j] = philox(key, first + j, lane, attempt)
+        words[0, j], words[1, j], words[2, j], words[3, j] = philox(key, first + j, substream, attempt)
 
 
 def fill_pending_words(
-    key: Key, first: Index, count: Index, lane: Index, attempt: Index, pending: Array, words: Array
+    key: Key, first: Index, count: Index, substream: Index, attempt: Index, pending: Array, words: Array
 ) -> None:
-    """A pending cell has its letter in the high 16 bits and its point in the low 16. Two letters share a lane."""
+    """A pending cell has its letter in the high 16 bits and its point in the low 16. Two letters share a substream."""
     for j in range(whole_vectors(count)):
         cell = int64(pending[j])
         words[0, j], words[1, j], words[2, j], words[3, j] = philox(
-            key, first + (cell & 0xFFFF), lane + (cell >> 17), attempt
+            key, first + (cell & 0xFFFF), substream + (cell >> 17), attempt
         )
 
 

@@ -19,7 +19,7 @@ from wfverify.kernels.primitives import REJECTED, Array, Index, Key, min, real
 from wfverify.kernels.small_gamma import candidate_root, small_attempt, small_squeeze, squeezed_excess, underflow_depth
 from wfverify.kernels.variates import TAIL_WORDS, distance_from_ends, word_exponential, word_fraction
 
-MOSTLY_ZEROS = 0.15  # Under this chance of a share above 0, it is quicker to settle just those cells.
+MOSTLY_ZEROS = 0.15  # Under this probability of a share above 0, it is quicker to settle just those cells.
 
 
 def convert_exponentials(source: Array, width: Index, row: Array) -> None:
@@ -160,14 +160,14 @@ def fill_small_gammas(
         if letter & 1 == 0:
             fill_words(key, first, width, SMALL_GAMMA + (letter >> 1), 0, words)
         sources, tests, row = words[letter & 1], words[2 + (letter & 1)], values[letter]
-        alpha, reach, unit = shapes[letter], shapes[letters + letter], shapes[2 * letters]
-        chance = alpha * underflow_depth()  # At least that of a share above 0.
-        if (chance < MOSTLY_ZEROS) & (not logs):
+        alpha, inverse_alpha, unit = shapes[letter], shapes[letters + letter], shapes[2 * letters]
+        probability = alpha * underflow_depth()  # At least that of a share above 0.
+        if (probability < MOSTLY_ZEROS) & (not logs):
             for j in range(width):
-                row[j] = real(0) if word_fraction(sources[j]) > chance + real(2.0**-31) else real(REJECTED)
+                row[j] = real(0) if word_fraction(sources[j]) > probability + real(2.0**-31) else real(REJECTED)
         else:
             for j in range(width):
-                depths[j] = word_exponential(sources[j]) * reach * unit
+                depths[j] = word_exponential(sources[j]) * inverse_alpha * unit
             for j in range(width):
                 roots[j] = candidate_root(depths[j])
             for j in range(width):

@@ -32,7 +32,7 @@ from wfverify.kernels.primitives import Array, Double, Index, Key, exp, log
 
 BLOCK = 264  # An odd number of vectors, so that rows do not evict each other.
 # By element, then by place in the list of those not yet settled or accepted.
-N, SHARE, BASE, DIVISOR, TIME, GUESS, ROOM, ANCHOR, VALUE, SLOPE, BEND, MEAN = range(0, 24 * BLOCK, 2 * BLOCK)
+N, SHARE, BASE, DIVISOR, TIME, GUESS, ROOM, ANCHOR, VALUE, SLOPE, CURVATURE, MEAN = range(0, 24 * BLOCK, 2 * BLOCK)
 MOVE, OWN_MEAN, OWN_BASE, OWN_DIVISOR, CHOICE, TEST, COUNT, CHANCE, MASS = range(24 * BLOCK, 42 * BLOCK, 2 * BLOCK)
 
 
@@ -54,17 +54,17 @@ def place_lines(legs: Index, size: Index, psi: Double, tables: tuple[Array, Arra
         w[GUESS + j], w[GUESS + BLOCK + j], w[ROOM + j], w[ROOM + BLOCK + j] = first_guesses(
             legs, w[N + j], w[SHARE + j], w[BASE + j], w[TIME + j], w[TIME + BLOCK + j], psi
         )
-        w[MOVE + j], w[MEAN + BLOCK + j], w[BEND + BLOCK + j] = 1.0, 0.0, 0.0
+        w[MOVE + j], w[MEAN + BLOCK + j], w[CURVATURE + BLOCK + j] = 1.0, 0.0, 0.0
     for _iteration in range(MOST_ITERATIONS):
         for leg in range(0, legs * BLOCK, BLOCK):
             row, table = w[leg:], tables[leg // BLOCK]
             for j in range(width):
                 off_table = row[ROOM + j] == 0.0  # The series is slow there, and neighbours mostly have the same line.
                 if off_table and j > 0 and w[N + j] == w[N + j - 1] and row[TIME + j] == row[TIME + j - 1]:
-                    for quantity in (ANCHOR, VALUE, SLOPE, BEND):
+                    for quantity in (ANCHOR, VALUE, SLOPE, CURVATURE):
                         row[quantity + j] = row[quantity + j - 1]
                 elif w[MOVE + j] > 0.0:
-                    row[ANCHOR + j], row[VALUE + j], row[SLOPE + j], row[BEND + j] = bounding_line(
+                    row[ANCHOR + j], row[VALUE + j], row[SLOPE + j], row[CURVATURE + j] = bounding_line(
                         w[N + j] + row[GUESS + j], w[N + j], row[TIME + j], psi, table
                     )
             for j in range(width):
@@ -76,13 +76,13 @@ def place_lines(legs: Index, size: Index, psi: Double, tables: tuple[Array, Arra
             w[MEAN + BLOCK + j] /= divisor
         moving = 0
         for j in range(width):
-            i_mean, i_room, i_bend, i = w[MEAN + j], w[ROOM + j], w[BEND + j], w[GUESS + j]
+            i_mean, i_room, i_curvature, i = w[MEAN + j], w[ROOM + j], w[CURVATURE + j], w[GUESS + j]
             at = BLOCK + j
-            k_mean, k_room, k_bend, k = w[MEAN + at], w[ROOM + at], w[BEND + at], w[GUESS + at]
+            k_mean, k_room, k_curvature, k = w[MEAN + at], w[ROOM + at], w[CURVATURE + at], w[GUESS + at]
             i_miss, k_miss = min(i_mean, i_room) - i, min(k_mean, k_room) - k
-            moves = too_far(i_miss, i_bend, w[TIME + j]) | too_far(k_miss, k_bend, w[TIME + at])
+            moves = too_far(i_miss, i_curvature, w[TIME + j]) | too_far(k_miss, k_curvature, w[TIME + at])
             moves &= w[MOVE + j] > 0.0
-            i_step, k_step = newton_steps(i_miss, k_miss, i_mean, k_mean, i_bend, k_bend, w[DIVISOR + j])
+            i_step, k_step = newton_steps(i_miss, k_miss, i_mean, k_mean, i_curvature, k_curvature, w[DIVISOR + j])
             # A settled line is not read again, so its guess may wander.
             w[GUESS + j], w[GUESS + at] = min(max(i + i_step, 0.0), i_room), min(max(k + k_step, 0.0), k_room)
             w[MOVE + j] = 1.0 if moves else 0.0
@@ -97,9 +97,9 @@ def poisson_trials(width: Index, row: Array) -> None:
         small += row[OWN_MEAN + j] < INVERT_BELOW
         row[COUNT + j], row[CHANCE + j] = 0.0, 0.0
     for j in range(width if small < width else 0):
-        count, chance = poisson_candidate(max(row[OWN_MEAN + j], INVERT_BELOW), row[CHOICE + j])
+        count, probability = poisson_candidate(max(row[OWN_MEAN + j], INVERT_BELOW), row[CHOICE + j])
         large = row[OWN_MEAN + j] >= INVERT_BELOW
-        row[COUNT + j], row[CHANCE + j] = count if large else 0.0, chance if large else 0.0
+        row[COUNT + j], row[CHANCE + j] = count if large else 0.0, probability if large else 0.0
     if small == 0:
         return
     for j in range(width):
@@ -158,7 +158,7 @@ def draw_legs(
     key: Key,
     legs: Index,
     psi: Double,
-    lasting: Array,
+    surviving: Array,
     shares: Array,
     bases: Array,
     befores: Array,
@@ -172,10 +172,10 @@ def draw_legs(
     w, pending = np.zeros(MASS + 2 * BLOCK), np.empty(BLOCK, uint64)
     spare = np.empty((2, ROW_LENGTH))
     for first in range((start + BLOCK - 1) // BLOCK * BLOCK, stop, BLOCK):
-        count = min(BLOCK, len(lasting) - first)
+        count = min(BLOCK, len(surviving) - first)
         for j in range(whole_vectors(count)):
             element = first + min(j, count - 1)
-            pending[j], w[N + j], w[BASE + j] = j, lasting[element], bases[element]
+            pending[j], w[N + j], w[BASE + j] = j, surviving[element], bases[element]
             w[SHARE + j], w[SHARE + BLOCK + j] = shares[element] if legs == 1 else 1.0, 1.0
             w[TIME + j] = bounded(befores[broadcast(element, before_repeat, len(befores))])
             w[TIME + BLOCK + j] = bounded(afters[broadcast(element, after_repeat, len(afters))])

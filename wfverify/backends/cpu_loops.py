@@ -13,7 +13,7 @@ from wfverify.backends.cpu_lineages import fill_lineages
 from wfverify.backends.cpu_shares import normalise, shares_from_counts, unit_shares_from_points, write_rows
 from wfverify.backends.vector_memory import scratch
 from wfverify.kernels.dirichlet import as_requested, with_own
-from wfverify.kernels.euler import euler_step, kick
+from wfverify.kernels.euler import euler_step, increment
 from wfverify.kernels.philox import EULER
 from wfverify.kernels.points import COUNTED, LOGS, SMALL, UNIT, broadcast, copy_start, start_count
 from wfverify.kernels.primitives import FROM_LETTERS, Array, Double, Index, Key, Real, min, real, sqrt
@@ -151,34 +151,34 @@ def euler_block(
     words: Array,
     spare: Array,
     total: Array,
-    kicks: Array,
+    increments: Array,
     cells: Array,
 ) -> None:
     letters = len(cells)
-    step, root_step, all_kicks = spare[0], spare[1], spare[2]
+    step, root_step, all_increments = spare[0], spare[1], spare[2]
     for j in range(width):
-        all_kicks[j], total[j] = 0, 0
+        all_increments[j], total[j] = 0, 0
     for letter in range(letters):
-        row, own = cells[letter], kicks[letter]
+        row, own = cells[letter], increments[letter]
         if letter % 2 == 0:
             fill_words(key, first, width, EULER + letter // 2, number, words)
-            following = kicks[letter + 1]
+            following = increments[letter + 1]
             for j in range(width):
                 own[j], following[j] = normal_pair(words[0, j], words[1, j], words[2, j])
         for j in range(width):
-            own[j] = kick(row[j], own[j])
-            all_kicks[j] += own[j]
+            own[j] = increment(row[j], own[j])
+            all_increments[j] += own[j]
     for letter in range(letters):
-        row, own, alpha = cells[letter], kicks[letter], shapes[letter]
+        row, own, alpha = cells[letter], increments[letter], shapes[letter]
         for j in range(width):
-            row[j] = euler_step(row[j], own[j], all_kicks[j], alpha, psi, step[j], root_step[j])
+            row[j] = euler_step(row[j], own[j], all_increments[j], alpha, psi, step[j], root_step[j])
             total[j] += float64(row[j])
     for j in range(width):
-        all_kicks[j] = real(1.0 / total[j])
+        all_increments[j] = real(1.0 / total[j])
     for letter in range(letters):
         row = cells[letter]
         for j in range(width):
-            row[j] *= all_kicks[j]
+            row[j] *= all_increments[j]
 
 
 def euler_points(
@@ -204,7 +204,7 @@ def euler_points(
     ones = scratch(1, columns, real)[0]
     for j in range(columns):
         ones[j] = 1
-    tau, spare, cells, kicks = doubles[0], reals[:3], reals[3 : 3 + letters], reals[3 + letters :]
+    tau, spare, cells, increments = doubles[0], reals[:3], reals[3 : 3 + letters], reals[3 + letters :]
     for first in range((start + block - 1) & -block, stop, block):
         size = min(block, points - first)
         width = whole_vectors(size)
@@ -214,7 +214,9 @@ def euler_points(
             spare[0, j] = tau[j] / float64(steps)
             spare[1, j] = sqrt(spare[0, j])
         for number in range(steps):
-            euler_block(key, first, width, number, real(psi), shapes, integers[:4], spare, doubles[1], kicks, cells)
+            euler_block(
+                key, first, width, number, real(psi), shapes, integers[:4], spare, doubles[1], increments, cells
+            )
         for letter in range(letters if mode & LOGS else 0):
             for j in range(width):
                 cells[letter, j] = as_requested(float64(cells[letter, j]), True)

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy import int32, uint64
 
-from wfverify.backends.place import Place
+from wfverify.backends.device import Device
 from wfverify.backends.vector_panels import read_four, split_octave, sum_layers
 from wfverify.kernels.evidence import LOG_INPUT
 from wfverify.kernels.panels import BAND, BLOCK, CELLS, TERMS, TIME_TERMS, locate_coordinate, locate_time, unshift
@@ -11,11 +11,11 @@ from wfverify.kernels.primitives import Array, Double, Index, real
 from wfverify.tables.panels import Panels
 
 
-def read(place: Place, mode: int, panels: Panels, x: Array, times: Array, repeat: int, *out: Array) -> None:
+def read(device: Device, mode: int, panels: Panels, x: Array, times: Array, repeat: int, *out: Array) -> None:
     sizes = (panels.psi, panels.horizon, panels.nodes, panels.most_blocks)
     args = (*sizes, *panels.letters, x, times, repeat, panels.starts, panels.rows, panels.table, *out)
     constants = {**panels.constants, "LOGS": bool(mode & LOG_INPUT), "split_octave": split_octave}
-    place.run(read_panels, x.size, args, 1, x.dtype, **constants)
+    device.run(read_panels, x.size, args, 1, x.dtype, **constants)
 
 
 def read_panels(

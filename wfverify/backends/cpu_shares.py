@@ -12,7 +12,7 @@ from wfverify.kernels.dirichlet import (
     log_coordinate,
     log_total,
     root_factor,
-    share_or_faint,
+    share_or_log,
 )
 from wfverify.kernels.philox import ANGLE
 from wfverify.kernels.points import BOOSTED, LOGS, UNIT
@@ -83,12 +83,17 @@ def shares_from_counts(
     for j in range(width):
         top[j] = real(-inf)
     for letter in range(letters):
-        row, exponent_row, alpha, reach = counts[letter], exponents[letter], shapes[letter], shapes[letters + letter]
+        row, exponent_row, alpha, inverse_alpha = (
+            counts[letter],
+            exponents[letter],
+            shapes[letter],
+            shapes[letters + letter],
+        )
         for j in range(width if boosted else 0):
-            own = exponent(reach, row[j], exponent_row[j])
+            own = exponent(inverse_alpha, row[j], exponent_row[j])
             exponent_row[j], top[j] = own, max(top[j], own)
         for j in range(width):
-            row[j] = gamma_shape(alpha, reach, row[j])
+            row[j] = gamma_shape(alpha, inverse_alpha, row[j])
     fill_gammas(key, first, size, counts, words, pending, spare, cells)
     for letter in range(letters if boosted else 0):
         row, log_factors, unit = cells[letter], exponents[letter], shapes[2 * letters]
@@ -97,7 +102,7 @@ def shares_from_counts(
             roots[j] = root_factor(log_factors[j])
         if mode & LOGS:
             for j in range(width):
-                row[j] = share_or_faint(row[j], log_factors[j], roots[j])
+                row[j] = share_or_log(row[j], log_factors[j], roots[j])
         else:
             for j in range(width):
                 row[j] = boosted_share(row[j], roots[j])

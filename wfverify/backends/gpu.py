@@ -1,4 +1,4 @@
-"""A GPU as a place: its arrays, its stream, and what it is. CuPy loads only when one is asked for."""
+"""A GPU as a device: its arrays, its stream, and what it is. CuPy loads only when one is asked for."""
 
 import functools
 import shutil
@@ -11,14 +11,14 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from wfverify.backends.binding import DOUBLE, Function
+from wfverify.backends.device import HOST, Device
 from wfverify.backends.libraries import PLAIN, Library, owner_of
-from wfverify.backends.place import HOST, Place
 from wfverify.kernels.primitives import Array, Key
 
-TEAMS = ((8192, 512), (2048, 128), (32, 32), (0, 1))
+LANES_BY_LENGTH = ((8192, 512), (2048, 128), (32, 32), (0, 1))
 """From rows of this length on, so many threads share one."""
 FULL_GRID = 2**18  # Threads that fill a large GPU.
-LONGEST_LAUNCH = 10**11  # In the units of `Place.run`: a few tenths of a second.
+LONGEST_LAUNCH = 10**11  # In the units of `Device.run`: a few tenths of a second.
 
 _resident: dict[tuple[int, int], Array] = {}
 _captured: dict[int, NDArray[Any]] = {}
@@ -52,14 +52,14 @@ def _key_maker() -> Any:
     return load_cupy().ElementwiseKernel("uint64 seed, raw uint64 replays", "uint64 key", code, "make_key")
 
 
-class Card(Place):
+class Gpu(Device):
     """Inside its `with` block the GPU is current, and so are the stream and the memory of the caller's library.
 
     Work is therefore queued in order with the caller's own, and memory is reused only on the stream that had it. All
     of a call's validation shares one flag, which the host reads once, before anything leaves the call.
     """
 
-    on_card = True
+    is_gpu = True
     index: int
     launches = 0
     """In this process, on any GPU."""
@@ -159,8 +159,8 @@ class Card(Place):
             _captured[id(table)] = table
         return _resident[key]
 
-    def team(self, letters: int) -> int:
-        return next(team for least, team in TEAMS if letters >= least)
+    def lanes(self, letters: int) -> int:
+        return next(lanes for least, lanes in LANES_BY_LENGTH if letters >= least)
 
     def run(
         self,
@@ -180,7 +180,7 @@ class Card(Place):
         for start in range(0, count, part):
             if start:
                 self.xp.cuda.get_current_stream().synchronize()
-            Card.launches += 1
+            Gpu.launches += 1
             stop = min(start + part, count)
             self._launcher.launch(
                 entry, start, stop, args, dtype, self.index, cost, from_letters=from_letters, **constants
@@ -194,7 +194,7 @@ class Card(Place):
         return _key_maker()(key, replays, size=1) if self.capturing else key
 
 
-def card() -> Card:
+def current() -> Gpu:
     """CuPy's current GPU. Raises `Unavailable`, naming what is missing."""
     runtime = load_cupy().cuda.runtime
     if runtime.driverGetVersion() == 0:
@@ -204,23 +204,23 @@ def card() -> Card:
     except runtime.CUDARuntimeError as error:
         missing = "GPU" if "NoDevice" in str(error) else "driver that suits this CuPy"
         raise Unavailable(f"no NVIDIA {missing} was found ({error})") from None
-    return Card(runtime.getDevice())
+    return Gpu(runtime.getDevice())
 
 
 def describe() -> dict[str, Any]:
     """The current GPU, its driver and power limit, and the versions of the libraries that drive it."""
-    place = card()
-    cuda = place.xp.cuda
+    device = current()
+    cuda = device.xp.cuda
 
     def dotted(version: int) -> str:
         return f"{version // 1000}.{version % 1000 // 10}"
 
-    release, watts = _ask_driver(cuda.Device(place.index).pci_bus_id)
+    release, watts = _ask_driver(cuda.Device(device.index).pci_bus_id)
     return {
-        "card": cuda.runtime.getDeviceProperties(place.index)["name"].decode(),
+        "card": cuda.runtime.getDeviceProperties(device.index)["name"].decode(),
         "driver": f"{release} (CUDA {dotted(cuda.runtime.driverGetVersion())})",
         "power_limit_watts": watts,
-        "versions": {"cupy": place.xp.__version__, "cuda_runtime": dotted(cuda.runtime.runtimeGetVersion())},
+        "versions": {"cupy": device.xp.__version__, "cuda_runtime": dotted(cuda.runtime.runtimeGetVersion())},
     }
 
 

@@ -31,15 +31,15 @@ def launch(
     stop: int,
     args: tuple[Any, ...],
     dtype: np.dtype,
-    card: int,
+    gpu: int,
     cost: int,
     **constants: Any,
 ) -> None:
     """Queue the entry point on the current stream."""
-    further, items, tile_bytes = gpu_loops.specialise(entry, args, dtype, constants.get("TEAM"), cost)
+    further, items, tile_bytes = gpu_loops.specialise(entry, args, dtype, constants.get("LANES"), cost)
     constants |= further
     # CuPy compiles apart for each GPU, and for arrays over 2 GiB, which it indexes with 64 bits.
-    key = (entry, dtype, card, *constants.items(), *[(type(a), getattr(a, "nbytes", 0) > 2**31) for a in args])
+    key = (entry, dtype, gpu, *constants.items(), *[(type(a), getattr(a, "nbytes", 0) > 2**31) for a in args])
     for first in range(start, stop, MOST_BLOCKS * items):
         end = min(stop, first + MOST_BLOCKS * items)
         call = ((-((first - end) // items),), (further["THREADS"],), (first, end, *args), tile_bytes)

@@ -33,17 +33,17 @@ from wfverify.kernels.points import (
 )
 from wfverify.kernels.primitives import (
     FROM_LETTERS,
-    TEAM,
+    LANES,
     Array,
     Double,
     Index,
     Key,
     Real,
+    lane_index,
     min,
     real,
-    team_sum,
-    team_sync,
-    teammate,
+    sum_lanes,
+    sync_lanes,
     worker,
     workers,
 )
@@ -57,32 +57,32 @@ PITCH = 0  # Of the tile's rows: odd, so that a warp's rows fall in different ba
 
 
 def specialise(
-    entry: Function, args: tuple[Any, ...], dtype: np.dtype, team: int | None, cost: int
+    entry: Function, args: tuple[Any, ...], dtype: np.dtype, lanes: int | None, cost: int
 ) -> tuple[dict[str, Any], int, int]:
     """Further constants for a launch, the items that a block takes, and the bytes of its tile."""
     if entry not in (draw_points, euler_points):
-        threads = team if team is not None and team > WARP else USUAL_THREADS
-        return {"THREADS": threads}, threads * (CHEAP_ITEMS if team is None and cost <= 1 else 1), 0
+        threads = lanes if lanes is not None and lanes > WARP else USUAL_THREADS
+        return {"THREADS": threads}, threads * (CHEAP_ITEMS if lanes is None and cost <= 1 else 1), 0
     _key, mode, _psi, shapes, _starts, _start_repeat, times, time_repeat, *_ = args
     letters = len(shapes) // 2
-    team = WARP if entry is draw_points and letters > LONGEST_ROW_OF_A_THREAD else 1
-    row_bytes = THREADS // team * dtype.itemsize
+    lanes = WARP if entry is draw_points and letters > LONGEST_ROW_OF_A_THREAD else 1
+    row_bytes = THREADS // lanes * dtype.itemsize
     pitch = letters | 1 if (letters | 1) * row_bytes <= MOST_TILE_BYTES else 0
     constants: dict[str, Any] = {
         "THREADS": THREADS,
         "MODE": int(mode),
         "LETTERS": letters,
-        "TEAM": team,
+        "LANES": lanes,
         "PITCH": pitch,
         "log": POSITIVE_LOG,
     }
-    constants["PLANNED"] = len(times) == 1 or time_repeat >= THREADS // team
-    return constants, THREADS // team, pitch * row_bytes
+    constants["PLANNED"] = len(times) == 1 or time_repeat >= THREADS // lanes
+    return constants, THREADS // lanes, pitch * row_bytes
 
 
 def write_tile(tile: Array, first: Index, size: Index, out: Array) -> None:
     jit.syncthreads()
-    for turn in range((LETTERS + TEAM - 1) // TEAM):
+    for turn in range((LETTERS + LANES - 1) // LANES):
         cell = jit.threadIdx.x + uint32(turn * THREADS)
         if cell < uint32(size * LETTERS):
             value = tile[cell + cell // uint32(LETTERS) * uint32(PITCH - LETTERS)]
@@ -96,8 +96,8 @@ def draw_point(
         copy_start(starts, row, LETTERS, (MODE & LOGS) != 0, work, at)
     elif SMALL:
         small_shares(shapes, (MODE & LOGS) != 0, key, element, work, at)
-        team_sync()
-        if teammate() == 0:
+        sync_lanes()
+        if lane_index() == 0:
             work[at + starts[row]] = with_own(work[at + starts[row]], own, m)
         normalise(LETTERS, MODE, work, at)
     elif UNIT:
@@ -108,16 +108,16 @@ def draw_point(
         normalise(LETTERS, MODE, work, at)
     else:
         if COUNTED:
-            for letter in range(teammate(), LETTERS, TEAM):
+            for letter in range(lane_index(), LETTERS, LANES):
                 work[at + letter] = real(starts[row * LETTERS + letter])
                 m += work[at + letter]
-            m = team_sum(m)
+            m = sum_lanes(m)
         elif FROM_LETTERS:
-            for letter in range(teammate(), LETTERS, TEAM):
+            for letter in range(lane_index(), LETTERS, LANES):
                 work[at + letter] = m if starts[row] == letter else real(0)
-        elif teammate() == 0:
+        elif lane_index() == 0:
             multinomial(float64(m), starts, row * LETTERS, LETTERS, key, element, work, at)
-        team_sync()
+        sync_lanes()
         dirichlet_point(float64(m), shapes, MODE, key, element, work, at)
 
 
@@ -140,9 +140,9 @@ def draw_points(
     tile = jit.shared_memory(real, None)
     counts = jit.shared_memory(real, THREADS)
     own = jit.shared_memory(real, THREADS)
-    first = start + int64(jit.blockIdx.x) * (THREADS // TEAM)
-    size = min(THREADS // TEAM, stop - first)
-    point = int64(jit.threadIdx.x // uint32(TEAM))
+    first = start + int64(jit.blockIdx.x) * (THREADS // LANES)
+    size = min(THREADS // LANES, stop - first)
+    point = int64(jit.threadIdx.x // uint32(LANES))
     if COUNTED:
         counts[point] = 0
     else:

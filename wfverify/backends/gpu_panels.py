@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from numpy import int32, int64, uint64
 
+from wfverify.backends.device import Device
 from wfverify.backends.gpu_primitives import InCuda
-from wfverify.backends.place import Place
 from wfverify.kernels.evidence import EVIDENCE, LINEAGES, LOG_INPUT
 from wfverify.kernels.panels import BAND, BLOCK, CELLS, TERMS, TIME_TERMS, locate_coordinate, locate_time, unshift
 from wfverify.kernels.points import broadcast
@@ -20,19 +20,19 @@ REDUCED = False  # `reduce_times` sums the layers, since many cells share each t
 MODE = EVIDENCE + LINEAGES
 
 
-def read(place: Place, mode: int, panels: Panels, x: Array, times: Array, repeat: int, *out: Array) -> None:
+def read(device: Device, mode: int, panels: Panels, x: Array, times: Array, repeat: int, *out: Array) -> None:
     reduced = len(times) * panels.most_blocks <= x.size
-    blocks, table = panels.most_blocks if reduced else 1, place.resident(panels.table)
-    rows, places = place.xp.empty(2 * len(times), np.int64), place.xp.empty(2 * len(times), x.dtype)
-    summed = place.xp.empty(len(times) * blocks * panels.constants["BLOCK"] if reduced else 0, x.dtype)
-    known = (place.resident(panels.starts), place.resident(panels.rows), table)
+    blocks, table = panels.most_blocks if reduced else 1, device.resident(panels.table)
+    rows, places = device.xp.empty(2 * len(times), np.int64), device.xp.empty(2 * len(times), x.dtype)
+    summed = device.xp.empty(len(times) * blocks * panels.constants["BLOCK"] if reduced else 0, x.dtype)
+    known = (device.resident(panels.starts), device.resident(panels.rows), table)
     args: tuple[Any, ...] = (panels.psi, panels.horizon, panels.nodes, blocks, times, *known, rows, places, summed)
     constants: dict[str, Any] = {**panels.constants, "REDUCED": reduced}
-    place.run(reduce_times, len(times) * blocks, args, 1, x.dtype, **constants)
-    letters = map(place.resident, panels.letters)
+    device.run(reduce_times, len(times) * blocks, args, 1, x.dtype, **constants)
+    letters = map(device.resident, panels.letters)
     args = (panels.nodes, *letters, x, repeat, rows, places, summed if reduced else table, *out)
     constants |= {**PRIMITIVES, "LOGS": bool(mode & LOG_INPUT), "MODE": mode}
-    place.run(read_panels, x.size, args, 1, x.dtype, **constants)
+    device.run(read_panels, x.size, args, 1, x.dtype, **constants)
 
 
 def over_time(table: Array, at: Index, layer: Index, position: Real) -> Real:
@@ -121,14 +121,16 @@ def read_panels(
         at = rows[slot] + (octave * nodes + firsts[letter]) * BLOCK
         layer = (lowest + 1) * nodes * BLOCK
         in_time, faded = places[slot], places[slot + 1]
-        log_g, mean, spread = real(0.0), real(0.0), real(0.0)
+        log_g, mean, second_moment = real(0.0), real(0.0), real(0.0)
         if BAND > 0:
             for power in range(int64(counts[letter]) - 1, -1, -1):
                 node = at + power * BLOCK
                 log_g = log_g * in_band[letter] + over_space(table, node, 8, layer, in_time, in_space)
                 mean = mean * in_band[letter] + over_space(table, node + 4, 8, layer, in_time, in_space)
-                spread = spread * in_band[letter] + over_space(table, node + 2 * TERMS, 4, layer, in_time, in_space)
-            log_g, mean = unshift(faded * log_g, faded * factor * mean, spread, inverses[letter])
+                second_moment = second_moment * in_band[letter] + over_space(
+                    table, node + 2 * TERMS, 4, layer, in_time, in_space
+                )
+            log_g, mean = unshift(faded * log_g, faded * factor * mean, second_moment, inverses[letter])
         else:
             log_g = faded * over_space(table, at, 8, layer, in_time, in_space)
             mean = faded * factor * over_space(table, at + 4, 8, layer, in_time, in_space)

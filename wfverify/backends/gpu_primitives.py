@@ -14,7 +14,7 @@ from cupyx.jit._internal_types import BuiltinFunc, Data
 from numpy import int64
 
 from wfverify.backends.vector_math import log_series, sine_series
-from wfverify.kernels.primitives import TEAM, Index, Real
+from wfverify.kernels.primitives import LANES, Index, Real
 
 THREADS = 64
 WARP = 32
@@ -102,36 +102,36 @@ WARPS_RESULT = InCuda(
 """Each warp of a block offers a value, and lane i of every warp gets that of warp i."""
 
 
-def teammate() -> Index:
-    return int64(jit.threadIdx.x) & (TEAM - 1)
+def lane_index() -> Index:
+    return int64(jit.threadIdx.x) & (LANES - 1)
 
 
-def team_sum(x: Real) -> Real:
+def sum_lanes(x: Real) -> Real:
     """By a butterfly of shuffles within each warp, and then by another over the warps' results."""
-    if TEAM > 1:
+    if LANES > 1:
         for step in range(5):
             x += jit.shfl_xor_sync(WHOLE_WARP, x, 1 << step)
-    if TEAM > WARP:
+    if LANES > WARP:
         x = WARPS_RESULT(x)
         for step in range(5):
-            if WARP << step < TEAM:
+            if WARP << step < LANES:
                 x += jit.shfl_xor_sync(WHOLE_WARP, x, 1 << step)
     return x
 
 
-def team_max(x: Real) -> Real:
-    if TEAM > 1:
+def max_lanes(x: Real) -> Real:
+    if LANES > 1:
         for step in range(5):
             x = max(x, jit.shfl_xor_sync(WHOLE_WARP, x, 1 << step))
-    if TEAM > WARP:
+    if LANES > WARP:
         x = WARPS_RESULT(x)
         for step in range(5):
             x = max(x, jit.shfl_xor_sync(WHOLE_WARP, x, 1 << step))
     return x
 
 
-def team_sync() -> None:
-    if TEAM > 1:
+def sync_lanes() -> None:
+    if LANES > 1:
         jit.syncwarp()
 
 
@@ -154,5 +154,5 @@ PRIMITIVES = {
     "key_bits": KeyBits(),
     "read_only": ReadOnly(),
     "from_bfloat16": FromBfloat16(),
-    **{function.__name__: function for function in (teammate, team_sum, team_max, team_sync, worker, workers)},
+    **{function.__name__: function for function in (lane_index, sum_lanes, max_lanes, sync_lanes, worker, workers)},
 }

@@ -2,13 +2,13 @@
 
 import math
 
-from wfverify.backends.place import Place
+from wfverify.backends.device import Device
 from wfverify.kernels.primitives import Array
 
 
-def flatten(place: Place, array: Array, shape: tuple[int, ...], trailing: int = 0) -> tuple[Array, int]:
+def flatten(device: Device, array: Array, shape: tuple[int, ...], trailing: int = 0) -> tuple[Array, int]:
     """The flat array and its `repeat`, for leading axes broadcast to `shape`. The last `trailing` axes stay whole."""
-    array = place.take(array)
+    array = device.take(array)
     leading = array.shape[: array.ndim - trailing]
     if leading == shape or not leading:
         return array.reshape(-1), 1
@@ -16,6 +16,6 @@ def flatten(place: Place, array: Array, shape: tuple[int, ...], trailing: int = 
     varying = [axis for axis, length in enumerate(leading) if length != 1] or [len(shape)]
     span = slice(varying[0], varying[-1] + 1)
     if leading[span] != shape[span]:
-        spread = leading[: span.start] + shape[span] + leading[span.stop :] + array.shape[array.ndim - trailing :]
-        array = place.take(place.xp.broadcast_to(array, spread))
+        expanded = leading[: span.start] + shape[span] + leading[span.stop :] + array.shape[array.ndim - trailing :]
+        array = device.take(device.xp.broadcast_to(array, expanded))
     return array.reshape(-1), math.prod(shape[span.stop :])

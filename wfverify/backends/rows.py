@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from wfverify.backends.place import Place
+from wfverify.backends.device import Device
 from wfverify.kernels.primitives import Array
 from wfverify.kernels.rows import softmax_in_cache, softmax_online
 
@@ -12,10 +12,10 @@ CELLS_TOGETHER = 2048  # They stay in the CPU's first cache from pass to pass.
 LONG_ROW = 128  # It fills the CPU's vectors alone, so one of weight 0 can be skipped.
 
 
-def spread(place: Place, array: Any, shape: tuple[int, ...], dtype: Any = None) -> Array:
+def expand(device: Device, array: Any, shape: tuple[int, ...], dtype: Any = None) -> Array:
     """A contiguous array of this shape, copied only if it must be."""
-    array = place.take(array, dtype)
-    return array if array.shape == shape else place.take(place.xp.broadcast_to(array, shape))
+    array = device.take(array, dtype)
+    return array if array.shape == shape else device.take(device.xp.broadcast_to(array, shape))
 
 
 def float_type(logits: Array) -> np.dtype:
@@ -23,8 +23,13 @@ def float_type(logits: Array) -> np.dtype:
     return np.dtype(np.float32 if logits.dtype in (np.uint16, np.float16, np.float32) else np.float64)
 
 
+def widened(logits: Array) -> Array:
+    """bfloat16 as float32, and any other array as it is."""
+    return (logits.astype(np.uint32) << 16).view(np.float32) if logits.dtype == np.uint16 else logits
+
+
 def softmax(
-    place: Place,
+    device: Device,
     logits: Array,
     evidence: Array | None = None,
     tokens: Array | None = None,
@@ -37,15 +42,15 @@ def softmax(
     With `excess`, 1 is taken off at the tokens with no loss of digits, which gives the slope of the cross-entropy.
     `weights` then multiply the rows, and the second result is the weighted cross-entropy. A weight of 0 gives zeros.
     """
-    xp, dtype, shape, letters = place.xp, float_type(logits), logits.shape[:-1], logits.shape[-1]
+    xp, dtype, shape, letters = device.xp, float_type(logits), logits.shape[:-1], logits.shape[-1]
     out, logs = xp.empty(logits.shape, dtype), xp.empty(shape, dtype)
     optional = [
-        place.absent(kind) if array is None else spread(place, array, full, kind)
+        device.absent(kind) if array is None else expand(device, array, full, kind)
         for array, full, kind in ((evidence, logits.shape, dtype), (tokens, shape, np.int64), (weights, shape, dtype))
     ]
-    entry = softmax_online if place.on_card else softmax_in_cache
-    together = 1 if place.on_card or letters >= LONG_ROW else CELLS_TOGETHER // letters
+    entry = softmax_online if device.is_gpu else softmax_in_cache
+    together = 1 if device.is_gpu or letters >= LONG_ROW else CELLS_TOGETHER // letters
     constants = {"HAS_EVIDENCE": evidence is not None, "BFLOAT16": logits.dtype == np.uint16}
     args = (together, logits, *optional, excess, out, logs)
-    place.run_rows(entry, -(-logs.size // together), letters, args, dtype, together, **constants)
+    device.run_rows(entry, -(-logs.size // together), letters, args, dtype, together, **constants)
     return out, logs

@@ -56,7 +56,7 @@ def _pool(helpers: int, _process: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(helpers, thread_name_prefix="wfverify")
 
 
-def spread(task: Callable[[int, int], None], count: int, cost: int) -> None:
+def parallel_for(task: Callable[[int, int], None], count: int, cost: int) -> None:
     """Call `task(start, stop)` over ranges that cover `count` items of `cost` units each."""
     work = count * cost
     if work < 2 * WORTH_A_THREAD or (_threads == 1 and work <= LONGEST_TASK):

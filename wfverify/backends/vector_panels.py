@@ -35,7 +35,7 @@ class _Vectors:
     def shuffle(self, a: Any, b: Any, chosen: list[int]) -> Any:
         return self.builder.shuffle_vector(a, b, ir.Constant(ir.VectorType(LANE, len(chosen)), chosen))
 
-    def spread(self, scalar: Any, width: int) -> Any:
+    def splat(self, scalar: Any, width: int) -> Any:
         single = self.builder.insert_element(ir.VectorType(scalar.type, width)(None), scalar, LANE(0))
         return self.shuffle(single, single, [0] * width)
 
@@ -71,7 +71,7 @@ def sum_layers(
             lanes = min(8, width.literal_value - low)
             layers = [v.builder.mul(layer, INDEX(power)) for power in range(count.literal_value)]
             powers = [v.load(v.address(table, at, low, each), lanes) for each in layers]
-            v.store(v.horner(powers, v.spread(position, lanes)), v.address(out, to, low))
+            v.store(v.horner(powers, v.splat(position, lanes)), v.address(out, to, low))
 
     return types.void(table, types.intp, types.intp, count, table.dtype, width, out, types.intp), emit
 
@@ -107,7 +107,7 @@ def read_four(
         cubics = []
         for k in range(4):
             start = v.address(table, v.builder.sext(v.builder.load(v.address(places, cell, k)), INDEX), first * terms)
-            position = v.spread(v.builder.load(v.address(in_band, cell, k)), width)
+            position = v.splat(v.builder.load(v.address(in_band, cell, k)), width)
             groups = [
                 v.horner(
                     [v.load(v.address(start, low + node * block), width) for node in range(max(band, 1))], position

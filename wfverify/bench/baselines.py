@@ -21,8 +21,8 @@ class _Dirichlet(Work):
 
     def concentrations(self, stage: TimingStage, dtype: str) -> Any:
         """Built on the stage's device, since for a GPU they run to gigabytes."""
-        alpha = stage.place.take(self.alpha or self.batch.process.alpha, dtype)
-        tokens = stage.place.take(self.batch.tokens(stage).reshape(-1, 1))
+        alpha = stage.backend.take(self.alpha or self.batch.process.alpha, dtype)
+        tokens = stage.backend.take(self.batch.tokens(stage).reshape(-1, 1))
         return stage.xp.where(tokens == stage.xp.arange(len(alpha)), alpha + FREE_LINEAGES, alpha)
 
 

@@ -56,7 +56,7 @@ class Loss(Work):
     def _inputs(self, stage: TimingStage) -> tuple[Any, Any]:
         batch = self.batch
         logits = stage.rng.standard_normal((*batch.shape, batch.letters))
-        return stage.place.take(batch.tokens(stage)), stage.place.take(logits, batch.dtype)
+        return stage.backend.take(batch.tokens(stage)), stage.backend.take(logits, batch.dtype)
 
     def _results(self, stage: TimingStage, tokens: Any, logits: Any, tau: Any) -> dict[str, Any]:
         process, dtype = self.built, self.batch.dtype

@@ -54,7 +54,7 @@ class _TwoTimes(Work):
         tau = CHECKED_TIME if isinstance(batch.tau, str) else batch.tau
         given = np.full(batch.time_shape, tau) if isinstance(batch.tau, str) else tau
         pairs = [self._sampler(stage, given)() for _ in range(math.ceil(CHECKED_POINTS / batch.points))]
-        earlier, later = (np.stack([stage.place.host(pair[index]) for pair in pairs]) for index in (0, 1))
+        earlier, later = (np.stack([stage.backend.host(pair[index]) for pair in pairs]) for index in (0, 1))
         before, after = _mean_squares(batch, (1 - STEP_SHARE) * tau), _mean_squares(batch, tau)
         # The mean of the later state, given the earlier, keeps this share of it and takes the rest from π.
         kept = math.exp(-batch.psi * STEP_SHARE * tau / 2)
@@ -113,12 +113,12 @@ class Selection(Work):
         return np.where(np.arange(self.batch.letters) == 0, self.strength, 0.0)
 
     def prepare(self, stage: TimingStage) -> Call:
-        batch, x0 = self.batch, stage.place.take(self.batch.x0)
+        batch, x0 = self.batch, stage.backend.take(self.batch.x0)
         return lambda: batch.process.sample(x0, batch.tau, batch.shape, selection=self._fitness, rng=stage.rng)
 
     def check(self, stage: TimingStage, significance: float) -> Outcome:
         """The other letters are equally fit, so they count as one."""
-        batch, first = self.batch, stage.place.host(self.prepare(stage)())[..., 0]
+        batch, first = self.batch, stage.backend.host(self.prepare(stage)())[..., 0]
         x0, pi = ([each[0], 1 - each[0]] for each in (batch.x0, batch.pi))
         mean, square = selected_moments(
             [(1, 0), (2, 0)], x0, float(batch.tau), psi=batch.psi, pi=pi, selection=[self.strength, 0]

@@ -52,11 +52,11 @@ sys.stdin.read()
 
 
 def _draws(batch: Batch, stage: TimingStage) -> Any:
-    return batch.process.sample(stage.place.take(batch.x0), batch.tau, size=batch.points, rng=0)
+    return batch.process.sample(stage.backend.take(batch.x0), batch.tau, size=batch.points, rng=0)
 
 
 def _saved_draws(batch: Batch, stage: TimingStage) -> Path:
-    np.save(path := stage.folder / "draws.npy", stage.place.host(_draws(batch, stage)))
+    np.save(path := stage.folder / "draws.npy", stage.backend.host(_draws(batch, stage)))
     return path
 
 
@@ -115,7 +115,7 @@ class FirstCall(Program):
     def prepare(self, stage: TimingStage) -> Call:
         script = _FIRST_CALL.format(
             batch=self.batch,
-            tokens="gpu.card().take(tokens)" if stage.place.on_card else "tokens",
+            tokens="gpu.current().take(tokens)" if stage.backend.is_gpu else "tokens",
             result=f"wf.log_evidence(x, {self.batch.tau})" if self.evidence else "x",
         )
         return lambda: self._run(script, **_caches(stage, self.cold))

@@ -64,7 +64,7 @@ class Sampling(_Sampler):
         wanted = max(CHECKED_NUMBERS // batch.letters // (1 + (self.steps or 0) // 16), 2**15 if self.steps else 1)
         calls = min(math.ceil(wanted / batch.points), MOST_CHECKED_CALLS)
         kept = slice(None, None, max(batch.points // wanted, 1))
-        draws = np.stack([stage.place.host(draw(tau).reshape(-1, batch.letters)[kept]) for _ in range(calls)])
+        draws = np.stack([stage.backend.host(draw(tau).reshape(-1, batch.letters)[kept]) for _ in range(calls)])
 
         # π is uniform, so rolling each draw back by its letter gives them all the same start.
         rolled = (np.arange(batch.letters) + tokens.reshape(-1, 1)[kept]) % batch.letters

@@ -13,8 +13,8 @@ from threadpoolctl import threadpool_limits
 
 from wfverify import get_threads, set_threads
 from wfverify.backends import gpu
-from wfverify.backends.place import HOST, Place
-from wfverify.checks.context import Device
+from wfverify.backends.device import HOST, Device
+from wfverify.checks.context import Device as DeviceName
 
 Call = Callable[[], Any]
 
@@ -28,15 +28,15 @@ class Skip(Exception):
 class TimingStage:
     """`folder` is for scratch files. With `device` "gpu" and no GPU, raises `gpu.Unavailable`."""
 
-    def __init__(self, device: Device, folder: Path) -> None:
+    def __init__(self, device: DeviceName, folder: Path) -> None:
         self.device, self.folder = device, folder
-        self.place: Place = HOST if device == "cpu" else gpu.card()
-        self.xp = self.place.xp
+        self.backend: Device = HOST if device == "cpu" else gpu.current()
+        self.xp = self.backend.xp
         self.rng = np.random.default_rng(0)
 
     def waiting(self, call: Call) -> Call:
         """A call that returns only when the GPU has finished it, on whichever stream."""
-        if not self.place.on_card:
+        if not self.backend.is_gpu:
             return call
         synchronize = self.xp.cuda.Device().synchronize
 
@@ -53,7 +53,7 @@ class TimingStage:
             import torch
         except ImportError:
             raise Skip("PyTorch is not installed") from None
-        if not self.place.on_card:
+        if not self.backend.is_gpu:
             return torch, "cpu"
         if not torch.cuda.is_available():
             raise Skip("this PyTorch has no CUDA")
@@ -61,13 +61,13 @@ class TimingStage:
 
     def release_memory(self) -> None:
         """CuPy and PyTorch each keep freed blocks, which the other cannot use."""
-        if self.place.on_card:
+        if self.backend.is_gpu:
             self.xp.get_default_memory_pool().free_all_blocks()
             if "torch" in sys.modules:
                 sys.modules["torch"].cuda.empty_cache()
 
     def free_bytes(self) -> int:
-        if self.place.on_card:
+        if self.backend.is_gpu:
             return self.xp.cuda.Device().mem_info[0]
         free = psutil.virtual_memory().available
         with suppress(OSError, ValueError):  # No such file, or "max".
@@ -76,7 +76,7 @@ class TimingStage:
 
     def peak_bytes(self, call: Call) -> int:
         """The most that one call holds at once on this device, its result included."""
-        if self.place.on_card:
+        if self.backend.is_gpu:
             pool = self.xp.cuda.MemoryPool()
             with self.xp.cuda.using_allocator(pool.malloc):
                 call()
@@ -90,7 +90,7 @@ class TimingStage:
 
     def bandwidth(self) -> float | None:
         """Bytes a second. The clock is in kHz and the bus in bits, and the memory transfers twice a cycle."""
-        if not self.place.on_card:
+        if not self.backend.is_gpu:
             return None
         attributes = self.xp.cuda.Device().attributes
         return 2e3 * attributes.get("MemoryClockRate", 0) * attributes.get("GlobalMemoryBusWidth", 0) / 8 or None

@@ -26,7 +26,7 @@ def compared(work: Work, name: str, found: Any, truth: Any) -> Values:
 
 def _some_points(stage: TimingStage, array: Any, shape: tuple[int, ...], count: int = CHECKED_VALUES) -> np.ndarray:
     """On the host, the array at a few evenly spaced points of a batch of this shape."""
-    array, points = stage.place.host(array), int(np.prod(shape))
+    array, points = stage.backend.host(array), int(np.prod(shape))
     trailing = array.shape[len(shape) :]
     rows = np.linspace(0, points - 1, min(count, points)).astype(int)
     return np.broadcast_to(array, (*shape, *trailing)).reshape(points, *trailing)[rows].astype(float)
@@ -82,7 +82,7 @@ class DensityValue(Work):
 
     def _inputs(self, stage: TimingStage) -> tuple[Any, Any, Any]:
         batch, tau = self.batch, next(self.batch.times(stage))
-        x0 = stage.place.take(batch.x0[np.arange(batch.letters) - batch.tokens(stage)[..., None]])
+        x0 = stage.backend.take(batch.x0[np.arange(batch.letters) - batch.tokens(stage)[..., None]])
         return batch.process.sample(x0, tau, rng=stage.rng, dtype=batch.dtype), x0, tau
 
     def prepare(self, stage: TimingStage) -> Call:

@@ -65,8 +65,8 @@ class Batch:
     def starts(self, stage: TimingStage, tokens: np.ndarray) -> Any:
         """On the stage's device: the tokens themselves, or their interior points."""
         if self.start == "letters":
-            return stage.place.take(tokens)
-        return stage.place.take(self.x0[np.arange(self.letters) - tokens[..., None]])
+            return stage.backend.take(tokens)
+        return stage.backend.take(self.x0[np.arange(self.letters) - tokens[..., None]])
 
     def times(self, stage: TimingStage, near: Any = None) -> Iterator[Any]:
         """Fresh times for each call, made ahead. `near` keeps them within 1% of a time that this gave before."""
@@ -76,12 +76,12 @@ class Batch:
         if near is None:
             pool = TIME_RANGE[0] * (TIME_RANGE[1] / TIME_RANGE[0]) ** stage.rng.random(shape)
         else:
-            pool = stage.place.host(near) * stage.rng.uniform(0.99, 1.01, shape)
+            pool = stage.backend.host(near) * stage.rng.uniform(0.99, 1.01, shape)
         return itertools.cycle(self.placed(stage, pool))
 
     def placed(self, stage: TimingStage, times: np.ndarray) -> Any:
         """A training loop keeps its few times on the host. One for each element belongs on the device."""
-        return stage.place.take(times) if self.tau == "element" else times
+        return stage.backend.take(times) if self.tau == "element" else times
 
 
 @dataclass(frozen=True)

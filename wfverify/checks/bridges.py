@@ -8,7 +8,7 @@ import numpy as np
 from pydantic import Field
 
 from wfverify import Moran, generate
-from wfverify.backends.place import locate
+from wfverify.backends.placement import locate
 from wfverify.checks.case import wright_fisher
 from wfverify.checks.context import Chunk, Context, Summary, spread, to_host
 from wfverify.checks.judge import judge

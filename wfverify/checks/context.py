@@ -38,7 +38,7 @@ def on_device(array: Any, device: Device) -> Any:
         return np.asarray(array)
     from wfverify.backends import gpu
 
-    return gpu.card().take(array)
+    return gpu.current().take(array)
 
 
 @dataclass(frozen=True)

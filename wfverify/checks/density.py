@@ -9,7 +9,7 @@ from pydantic import Field
 from scipy.special import gammaln, logsumexp
 
 from wfverify import reference
-from wfverify.backends.place import locate
+from wfverify.backends.placement import locate
 from wfverify.checks.case import wright_fisher
 from wfverify.checks.context import Chunk, Context, Summary, spread, to_host
 from wfverify.checks.judge import judge

@@ -16,7 +16,7 @@ import numpy as np
 from pydantic import Field
 
 from wfverify import Gaussian, checks, rates
-from wfverify.backends.place import locate
+from wfverify.backends.placement import locate
 from wfverify.checks.context import Context, to_host
 from wfverify.results import Outcome
 

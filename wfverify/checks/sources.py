@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from wfverify.backends.place import locate
+from wfverify.backends.placement import locate
 from wfverify.checks.case import Case, wright_fisher
 from wfverify.checks.context import Chunk
 from wfverify.subjects.rounding import Precision

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from wfverify.backends.place import HOST
+from wfverify.backends.device import HOST
 from wfverify.checks.case import Case, as_matrix
 from wfverify.processes.shared import inputs
 from wfverify.truth import populations

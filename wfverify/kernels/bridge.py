@@ -12,16 +12,16 @@ line in the same way, which leaves each letter an independent Bessel variate.
 
 from numpy import float64, inf, int64
 
-from wfverify.kernels.counts import BESSEL_ATTEMPTS, bessel, bessel_moments, families_met, log_gamma_gap, rejects
-from wfverify.kernels.legs import MOST_ITERATIONS, below_line, lasting_guess, too_far
+from wfverify.kernels.counts import BESSEL_ATTEMPTS, bessel, bessel_moments, distinct_ancestors, log_gamma_gap, rejects
+from wfverify.kernels.legs import MOST_ITERATIONS, below_line, surviving_guess, too_far
 from wfverify.kernels.lineage_weights import bounded, bounding_line, growth
 from wfverify.kernels.points import broadcast
 from wfverify.kernels.primitives import Array, Double, Index, Key, floor, log, sqrt, worker, workers
 
-# Lanes.
-LASTING_TEST = 16 << 20
-FAMILIES_TEST = 18 << 20
-LASTING = 19 << 20
+# Substreams.
+SURVIVING_TEST = 16 << 20
+ANCESTORS_TEST = 18 << 20
+SURVIVING = 19 << 20
 
 
 def next_guess(
@@ -44,34 +44,34 @@ def sample_line(m: Double, alpha: Double, seen: Double) -> tuple[Double, Double,
     return anchor, after + drop * (anchor + 0.5 - m), -drop
 
 
-def lasting_of_sample(
+def surviving_of_sample(
     tau: Double, psi: Double, alpha: Double, seen: Double, copies: Double, table: Array, key: Key, element: Index
 ) -> Double:
     """n, from a letter that is `seen` times among the copies: x1ⁿ becomes (α + seen)_n/(ψ + copies)_n."""
-    m = max(lasting_guess(1.0, psi + copies - seen, tau, psi), 0.0)
+    m = max(surviving_guess(1.0, psi + copies - seen, tau, psi), 0.0)
     low, high = 0.0, inf
     anchor, value, slope, rate, sample_slope, sample_anchor = 0.0, 0.0, 0.0, 0.0, 0.0, 0.0
     for iteration in range(MOST_ITERATIONS):
-        anchor, value, slope, bend = bounding_line(m, 0.0, tau, psi, table)
-        sample_anchor, sample_slope, sample_bend = sample_line(m, alpha, seen)
+        anchor, value, slope, curvature = bounding_line(m, 0.0, tau, psi, table)
+        sample_anchor, sample_slope, sample_curvature = sample_line(m, alpha, seen)
         rate = growth(slope + sample_slope, tau)
         mean, variance = bessel_moments(rate, psi + copies)
-        if not too_far(mean - m, bend + sample_bend, tau):
+        if not too_far(mean - m, curvature + sample_curvature, tau):
             break
-        m, low, high = next_guess(m, low, high, mean, -variance * (bend + sample_bend), tau, iteration)
+        m, low, high = next_guess(m, low, high, mean, -variance * (curvature + sample_curvature), tau, iteration)
     n = -1.0
     attempt = 0
     while n < 0.0:
-        n = bessel(rate, psi + copies, key, element, LASTING, attempt)
+        n = bessel(rate, psi + copies, key, element, SURVIVING, attempt)
         below = log_gamma_gap(alpha + seen, sample_anchor, n) - log_gamma_gap(alpha, sample_anchor, n)
         below += below_line(n, anchor, value, slope, tau, psi, table) - sample_slope * (n - sample_anchor)
-        if rejects(below, key, element, LASTING_TEST, attempt):
+        if rejects(below, key, element, SURVIVING_TEST, attempt):
             n = -1.0
         attempt += BESSEL_ATTEMPTS
     return n
 
 
-def lasting_of_points(
+def surviving_of_points(
     tau: Double,
     psi: Double,
     alpha: Array,
@@ -93,12 +93,12 @@ def lasting_of_points(
             overlap += sqrt(x0[at0 + letter] * x1[at1 + letter])
             shapes += alpha[letter]
             least += 0.0 if alpha[letter] > 0.0 else 1.0
-    m = max(lasting_guess(overlap, shapes, tau, psi), least)
+    m = max(surviving_guess(overlap, shapes, tau, psi), least)
     low = least
     high = inf
     anchor, value, slope, z = 0.0, 0.0, 0.0, 0.0
     for iteration in range(MOST_ITERATIONS):
-        anchor, value, slope, bend = bounding_line(m, least, tau, psi, table)
+        anchor, value, slope, curvature = bounding_line(m, least, tau, psi, table)
         z = growth(slope, tau) / (sum0 * sum1)
         mean = 0.0
         variance = 0.0
@@ -107,9 +107,9 @@ def lasting_of_points(
                 own_mean, own_variance = bessel_moments(z * x0[at0 + letter] * x1[at1 + letter], alpha[letter])
                 mean += own_mean
                 variance += own_variance
-        if not too_far(mean - m, bend, tau):
+        if not too_far(mean - m, curvature, tau):
             break
-        m, low, high = next_guess(m, low, high, mean, -variance * bend, tau, iteration)
+        m, low, high = next_guess(m, low, high, mean, -variance * curvature, tau, iteration)
     n = -1.0
     attempt = 0
     while n < 0.0:
@@ -118,16 +118,16 @@ def lasting_of_points(
             count = 0.0
             if x1[at1 + letter] > 0.0:
                 rate = z * x0[at0 + letter] * x1[at1 + letter]
-                count = bessel(rate, alpha[letter], key, element, LASTING + letter, attempt)
+                count = bessel(rate, alpha[letter], key, element, SURVIVING + letter, attempt)
             counts[element * len(alpha) + letter] = int64(count)
             n += count
-        if rejects(below_line(n, anchor, value, slope, tau, psi, table), key, element, LASTING_TEST, attempt):
+        if rejects(below_line(n, anchor, value, slope, tau, psi, table), key, element, SURVIVING_TEST, attempt):
             n = -1.0
         attempt += BESSEL_ATTEMPTS
     return n
 
 
-def draw_lasting_of_samples(
+def draw_surviving_of_samples(
     start: Index,
     stop: Index,
     key: Key,
@@ -142,10 +142,12 @@ def draw_lasting_of_samples(
 ) -> None:
     for element in range(start + worker(), stop, workers()):
         tau = bounded(times[broadcast(element, time_repeat, len(times))])
-        out[element] = lasting_of_sample(tau, psi, alphas[element], float64(seen[element]), copies, table, key, element)
+        out[element] = surviving_of_sample(
+            tau, psi, alphas[element], float64(seen[element]), copies, table, key, element
+        )
 
 
-def draw_lasting_of_points(
+def draw_surviving_of_points(
     start: Index,
     stop: Index,
     key: Key,
@@ -165,12 +167,14 @@ def draw_lasting_of_points(
         tau = bounded(times[broadcast(element, time_repeat, len(times))])
         at0 = broadcast(element, x0_repeat, len(x0) // len(alpha)) * len(alpha)
         at1 = broadcast(element, x1_repeat, len(x1) // len(alpha)) * len(alpha)
-        out[element] = lasting_of_points(tau, psi, alpha, x0, at0, x1, at1, table, key, element, out_counts)
+        out[element] = surviving_of_points(tau, psi, alpha, x0, at0, x1, at1, table, key, element, out_counts)
 
 
-def draw_families_met(
-    start: Index, stop: Index, key: Key, alpha: Array, sample: Array, families: Array, out: Array
+def draw_distinct_ancestors(
+    start: Index, stop: Index, key: Key, alpha: Array, sample: Array, ancestors: Array, out: Array
 ) -> None:
     for cell in range(start + worker(), stop, workers()):
         shape = alpha[cell % len(alpha)]
-        out[cell] = int64(families_met(float64(sample[cell]), float64(families[cell]), shape, key, cell, FAMILIES_TEST))
+        out[cell] = int64(
+            distinct_ancestors(float64(sample[cell]), float64(ancestors[cell]), shape, key, cell, ANCESTORS_TEST)
+        )

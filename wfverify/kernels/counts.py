@@ -8,23 +8,23 @@ from wfverify.kernels.primitives import Double, Index, Key, abs, exp, floor, log
 from wfverify.kernels.stirling import SHIFT, log_growth, log_rising, shift_product, stirling_tail
 from wfverify.kernels.variates import uniform
 
-BESSEL_ATTEMPTS = 256  # What one variate may use, from `attempt` on. It needs more with a chance under 1e-60.
+BESSEL_ATTEMPTS = 256  # What one variate may use, from `attempt` on. It needs more with a probability under 1e-60.
 INVERT_BELOW = 10.0  # The mean from which the hat of `poisson_candidate` is valid.
 INVERSION_STEPS = 64  # Counts beyond have probability under 1e-29; the cap only stops a walk led on by rounding.
 NEGLIGIBLE = 1e-17
-HOPELESS = -100.0  # A log chance that no uniform is under.
+HOPELESS = -100.0  # A log probability that no uniform is under.
 HAT_MARGIN = 1.01  # The published hat is under the mass by up to 0.6%, near a mean of 14.
 ROOT_TWO_PI = 2.5066282746310005024
 
 
-def uniform_pair(key: Key, element: Index, lane: Index, attempt: Index) -> tuple[Double, Double]:
-    high, low, second_high, second_low = philox(key, element, lane, attempt)
+def uniform_pair(key: Key, element: Index, substream: Index, attempt: Index) -> tuple[Double, Double]:
+    high, low, second_high, second_low = philox(key, element, substream, attempt)
     return uniform(high, low), uniform(second_high, second_low)
 
 
-def rejects(log_chance: Double, key: Key, element: Index, lane: Index, attempt: Index) -> bool:
-    test, _second = uniform_pair(key, element, lane, attempt)
-    return log(test) > log_chance
+def rejects(log_probability: Double, key: Key, element: Index, substream: Index, attempt: Index) -> bool:
+    test, _second = uniform_pair(key, element, substream, attempt)
+    return log(test) > log_probability
 
 
 def log_gamma_gap(base: Double, start: Double, end: Double) -> Double:
@@ -34,7 +34,7 @@ def log_gamma_gap(base: Double, start: Double, end: Double) -> Double:
 
 
 def poisson_candidate(mean: Double, choice: Double) -> tuple[Double, Double]:
-    """A count by Hörmann's transformed rejection (PTRS, 1993), and the log of the chance with which to accept it."""
+    """A count by Hörmann's transformed rejection (PTRS, 1993), and the log probability of accepting it."""
     root = sqrt(mean)
     b = 0.931 + 2.53 * root
     a = -0.059 + 0.02483 * b
@@ -46,8 +46,8 @@ def poisson_candidate(mean: Double, choice: Double) -> tuple[Double, Double]:
     cube = mean * mean * mean
     exponent = (shifted - mean) - (shifted - 0.5) * log_growth(mean, shifted - mean) - stirling_tail(shifted)
     hat = HAT_MARGIN * (1.1239 * (b - 3.4) + 1.1328) * edge * edge * ROOT_TWO_PI * root * (cube * cube * cube)
-    log_chance = exponent + log(shift_product(count + 1.0) * (b - 3.4) * (a + b * edge * edge) / hat)
-    return count, log_chance if candidate >= 0.0 else HOPELESS
+    log_probability = exponent + log(shift_product(count + 1.0) * (b - 3.4) * (a + b * edge * edge) / hat)
+    return count, log_probability if candidate >= 0.0 else HOPELESS
 
 
 def poisson_step(k: Double, mean: Double, count: Double, rest: Double, mass: Double) -> tuple[Double, Double, Double]:
@@ -56,18 +56,18 @@ def poisson_step(k: Double, mean: Double, count: Double, rest: Double, mass: Dou
 
 
 def poisson_trial(mean: Double, choice: Double) -> tuple[Double, Double]:
-    """As `poisson_candidate`, for any mean. The caller adds the log chance to that of its own test."""
+    """As `poisson_candidate`, for any mean. The caller adds the log probability to that of its own test."""
     count = 0.0
-    log_chance = 0.0
+    log_probability = 0.0
     if mean >= INVERT_BELOW:
-        count, log_chance = poisson_candidate(mean, choice)
+        count, log_probability = poisson_candidate(mean, choice)
     else:
         mass = exp(-mean)
         for k in range(INVERSION_STEPS):
             count, choice, mass = poisson_step(float64(k), mean, count, choice, mass)
             if choice <= 0.0:
                 break
-    return count, log_chance
+    return count, log_probability
 
 
 def bessel_moments(rate: Double, shape: Double) -> tuple[Double, Double]:
@@ -77,16 +77,16 @@ def bessel_moments(rate: Double, shape: Double) -> tuple[Double, Double]:
     return mean, mean * (mean + shape) / (2.0 * mean + shape + 1e-300)
 
 
-def bessel(rate: Double, shape: Double, key: Key, element: Index, lane: Index, attempt: Index) -> Double:
+def bessel(rate: Double, shape: Double, key: Key, element: Index, substream: Index, attempt: Index) -> Double:
     """The law with weights rateˡ/(l! Γ(shape + l)). At shape 0 it starts from 1, at any rate."""
     count = -1.0
     if rate > INVERT_BELOW * (INVERT_BELOW + shape):
         # A Poisson proposal leaves a factor that is log-concave, and largest at `mode`.
         mode = floor(2.0 * rate / (shape + sqrt(shape * shape + 4.0 * rate)))
         while count < 0.0:
-            choice, test = uniform_pair(key, element, lane, attempt)
-            count, log_chance = poisson_trial(rate / (shape + mode), choice)
-            if log(test) > log_chance - log_gamma_gap(shape, mode, count) + (count - mode) * log(shape + mode):
+            choice, test = uniform_pair(key, element, substream, attempt)
+            count, log_probability = poisson_trial(rate / (shape + mode), choice)
+            if log(test) > log_probability - log_gamma_gap(shape, mode, count) + (count - mode) * log(shape + mode):
                 count = -1.0
             attempt += 1
         return count
@@ -98,7 +98,7 @@ def bessel(rate: Double, shape: Double, key: Key, element: Index, lane: Index, a
         total += term
         term *= rate / ((count + 1.0) * (shape + count))
         count += 1.0
-    choice, _test = uniform_pair(key, element, lane, attempt)
+    choice, _test = uniform_pair(key, element, substream, attempt)
     rest = choice * total - shape
     term = second
     count = 0.0
@@ -109,13 +109,15 @@ def bessel(rate: Double, shape: Double, key: Key, element: Index, lane: Index, a
     return count
 
 
-def families_met(sample: Double, families: Double, shape: Double, key: Key, element: Index, lane: Index) -> Double:
-    """How many of a Pólya urn's families, of weight 1 each beside new mutations of weight `shape`, a sample meets.
+def distinct_ancestors(
+    sample: Double, ancestors: Double, shape: Double, key: Key, element: Index, substream: Index
+) -> Double:
+    """How many distinct ancestors a sample from a Pólya urn has. Each weighs 1, beside mutations of weight `shape`.
 
-    The weights are 1/(l! (sample − l)! (families − l)! Γ(shape + l)). A binomial proposal takes two of the factors.
+    The weights are 1/(l! (sample − l)! (ancestors − l)! Γ(shape + l)). A binomial proposal takes two of the factors.
     """
-    fewer = min(sample, families)
-    more = max(sample, families)
+    fewer = min(sample, ancestors)
+    more = max(sample, ancestors)
     if fewer == 0.0:
         return 0.0
     mode = max(-floor((shape - fewer * more) / (fewer + more + shape + 1.0)), 0.0)
@@ -130,7 +132,7 @@ def families_met(sample: Double, families: Double, shape: Double, key: Key, elem
         count = rare if odds < 1.0 else fewer - rare
         if count != mode:
             rest = -log_gamma_gap(1.0, more - mode, more - count) - log_gamma_gap(shape, mode, count)
-            if rejects(rest - (count - mode) * log(odds), key, element, lane, 0):
+            if rejects(rest - (count - mode) * log(odds), key, element, substream, 0):
                 count = -1.0
         element += 1 << 40
     return count

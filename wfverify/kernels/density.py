@@ -159,8 +159,8 @@ def point_density(
     """The log of the sum. For a `GRADIENT`, `slopes` gets its derivative in each y."""
     m, z, mean = choose_tilt(y, first, alpha, ratios, at, last)
     variance = max((mean_total(y, first, alpha, z * 1.001) - mean) * 1000.0, 1e-9)
-    reach = int64(DEVIATIONS * sqrt(variance) + 11.0)
-    period = (min(m, reach) + reach) | 1
+    half_width = int64(DEVIATIONS * sqrt(variance) + 11.0)
+    period = (min(m, half_width) + half_width) | 1
     angle = fading_angle(variance)
     needed = 1 + min(int64(angle * float64(period) / (2.0 * pi)) + 1, period >> 1)
     modes = (needed + 3) & ~3  # Whole vectors.
@@ -176,8 +176,8 @@ def point_density(
         mode = likeliest_count(rate, alpha[i])
         stride = int64(1)
         if mode > 21:  # A smooth window needs only some of its terms.
-            spread = 1.0 / (1.0 / float64(mode + 1) + 1.0 / (float64(mode) + alpha[i]))
-            stride = int64(2.0 * pi / (fading_angle(spread) + angle))
+            own_variance = 1.0 / (1.0 / float64(mode + 1) + 1.0 / (float64(mode) + alpha[i]))
+            stride = int64(2.0 * pi / (fading_angle(own_variance) + angle))
         below, above = letter_window(rate, alpha[i], mode, stride, work, base + MIDDLE)
         if stride != turn:
             turn = stride
@@ -204,7 +204,7 @@ def point_density(
             multiply(work, base + REAL, base + PRODUCT, 1.0 / mass, modes, base + PRODUCT)
 
     stride = int64(2.0 * pi / fading_angle(0.5 * variance)) if variance > 50.0 else int64(1)
-    below, above = min(m, reach) // stride, min(last - m, reach - 1) // stride
+    below, above = min(m, half_width) // stride, min(last - m, half_width - 1) // stride
     weight_window(ratios, at, m, z, stride, below, above, work, base + MIDDLE)
     if (m == below * stride) & (work[base + MIDDLE + below] > 1e-290):
         value += log_laws[at] - log(work[base + MIDDLE + below])
@@ -243,12 +243,12 @@ def interior_density(
     out_values: Array,
     out_slopes: Array,
 ) -> None:
-    """Entry point over lanes, each with a `share` of the points from `first` on, and `room` to work in.
+    """Entry point over workspaces, each with a `share` of the points from `first` on, and `room` to work in.
 
     A point's slot names its τ. Only the slots that `offsets` covers are served, by `LineageWeights`.
     """
-    for lane in range(start + worker(), stop, workers()):
-        for point in range(first + lane * share, min(first + (lane + 1) * share, len(out_values))):
+    for workspace in range(start + worker(), stop, workers()):
+        for point in range(first + workspace * share, min(first + (workspace + 1) * share, len(out_values))):
             slot = slots[broadcast(point, slot_repeat, len(slots))] - lowest_slot
             if (slot >= 0) & (slot < len(offsets) - 1):
                 at, last = offsets[slot], offsets[slot + 1] - offsets[slot] - 1
@@ -262,6 +262,6 @@ def interior_density(
                     at,
                     last,
                     out_work,
-                    lane * room,
+                    workspace * room,
                     out_slopes,
                 )

@@ -1,10 +1,10 @@
 """A Dirichlet point from gamma variates, with no underflow however small α is.
 
 Gamma(a) for a < 1 is Gamma(a + 1) · exp(−E/a), with E exponential. The factor stays as its exponent until the row's
-largest exponent has been taken out. A letter's `reach` is 1/α in a unit that the row shares: 0 where α ≥ 1 and no
-factor is needed, infinite where α = 0.
+largest exponent has been taken out. A letter's `inverse_alpha` is 1/α over a scale that the row shares:
+0 where α ≥ 1 and no factor is needed, infinite where α = 0.
 
-A letter's `share` is its variate times a factor common to the row. Where logarithms are wanted, a faint variate is
+A letter's `share` is its variate times a factor common to the row. Where logarithms are wanted, a tiny variate is
 kept as its logarithm instead, which is negative and adds nothing to the row's total.
 """
 
@@ -15,7 +15,7 @@ from wfverify.kernels.primitives import Double, Index, Key, Real, Word, exp, log
 from wfverify.kernels.variates import TAIL_WORDS, distance_from_ends, tail_exponential, word_exponential
 
 HEADROOM = 2.0**30  # Keeps a weight from underflowing when its share of the row would not.
-FAINT = 45.0  # Minus the logarithm.
+TINY_LOG = 45.0  # Minus the logarithm.
 
 
 def refined_exponential(word: Word, key: Key, element: Index, letter: Index) -> Real:
@@ -35,12 +35,12 @@ def letter_exponential(key: Key, element: Index, letter: Index) -> Real:
     return refined_exponential(nth_word(letter & 3, a, b, c, d), key, element, letter)
 
 
-def gamma_shape(alpha: Real, reach: Real, count: Real) -> Real:
-    return alpha + (real(1) if (count == real(0)) & (reach > real(0)) else count)
+def gamma_shape(alpha: Real, inverse_alpha: Real, count: Real) -> Real:
+    return alpha + (real(1) if (count == real(0)) & (inverse_alpha > real(0)) else count)
 
 
-def exponent(reach: Real, count: Real, exponential_variate: Real) -> Real:
-    return -reach * exponential_variate if count == real(0) else real(0)
+def exponent(inverse_alpha: Real, count: Real, exponential_variate: Real) -> Real:
+    return -inverse_alpha * exponential_variate if count == real(0) else real(0)
 
 
 def root_factor(log_factor: Real) -> Real:
@@ -51,8 +51,8 @@ def boosted_share(variate: Real, root: Real) -> Real:
     return variate * real(HEADROOM) * root * root
 
 
-def share_or_faint(variate: Real, log_factor: Real, root: Real) -> Real:
-    return log(variate) + log_factor if log_factor < real(-FAINT) else boosted_share(variate, root)
+def share_or_log(variate: Real, log_factor: Real, root: Real) -> Real:
+    return log(variate) + log_factor if log_factor < real(-TINY_LOG) else boosted_share(variate, root)
 
 
 def with_own(share: Real, own: Real, m: Real) -> Real:

@@ -2,7 +2,7 @@
 
 from numpy import float64, uint64
 
-from wfverify.kernels.primitives import TEAM, Array, Index, real, sqrt, team_sum, worker, workers
+from wfverify.kernels.primitives import LANES, Array, Index, real, sqrt, sum_lanes, worker, workers
 from wfverify.kernels.rows import add
 from wfverify.kernels.times import decay
 
@@ -13,10 +13,10 @@ def embed_letters(
     """Standard normals in `out` become the Gaussian's state, with one rounding."""
     tau, signal, lost = -1.0, 0.0, 0.0
     for item in range(start + worker(), stop, workers()):
-        row = item // TEAM
+        row = item // LANES
         tau, signal, lost = decay(1.0, times, repeat, row, tau, signal, lost)
         first, at, deviation = row * width, tokens[row] * width, sqrt(lost * (1.0 + signal))
-        for axis in range(item % TEAM, width, TEAM):
+        for axis in range(item % LANES, width, LANES):
             cell = uint64(first + axis)
             out[cell] = real(signal * embedding[uint64(at + axis)] + deviation * float64(out[cell]))
 
@@ -35,14 +35,14 @@ def evidence_terms(
     """Rows whose product with `Embedding.terms` is `−|x − signal · point|² / (2 variance)`."""
     tau, signal, lost = -1.0, 0.0, 0.0
     for item in range(start + worker(), stop, workers()):
-        row, lane = item // TEAM, item % TEAM
+        row, lane = item // LANES, item % LANES
         tau, signal, lost = decay(1.0, times, repeat, first_row + row, tau, signal, lost)
         first, precision, squares = row * (width + 2), 1.0 / (lost * (1.0 + signal)), 0.0
-        for axis in range(lane, width, TEAM):
+        for axis in range(lane, width, LANES):
             offset = float64(x[uint64(row * width + axis)]) - signal * centre[uint64(axis)]
             out[uint64(first + axis)] = offset * (signal * precision)
             squares = add(squares, offset * offset)
-        out[first + width] = 0.5 * precision * team_sum(squares)
+        out[first + width] = 0.5 * precision * sum_lanes(squares)
         out[first + width + 1] = signal * signal * precision
 
 

@@ -3,7 +3,7 @@
 from numpy import uint64
 
 from wfverify.kernels.philox import PLAIN, philox
-from wfverify.kernels.primitives import TEAM, WIDE, Array, Index, Key, real, worker, workers
+from wfverify.kernels.primitives import LANES, WIDE, Array, Index, Key, real, worker, workers
 from wfverify.kernels.rows import draw_letter
 from wfverify.kernels.variates import normal_pair, uniform
 
@@ -27,6 +27,6 @@ def normals(start: Index, stop: Index, key: Key, out: Array) -> None:
 
 def categories(start: Index, stop: Index, letters: Index, key: Key, weights: Array, out: Array) -> None:
     for item in range(start + worker(), stop, workers()):
-        row = item // TEAM
+        row = item // LANES
         high, low, _third, _fourth = philox(key, row, PLAIN, 0)
-        out[row] = draw_letter(weights, row * letters, item % TEAM, letters, False, real(0), uniform(high, low))
+        out[row] = draw_letter(weights, row * letters, item % LANES, letters, False, real(0), uniform(high, low))

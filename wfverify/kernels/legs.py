@@ -12,12 +12,12 @@ from wfverify.kernels.lineage_weights import bounded, bounding_line, growth, log
 from wfverify.kernels.points import broadcast
 from wfverify.kernels.primitives import Array, Double, Index, Key, abs, floor, log, sqrt, worker, workers
 
-LEGS = 17 << 20  # A lane.
+LEGS = 17 << 20  # A substream.
 MOST_ITERATIONS = 80
-MISS = 0.1  # A line's miss, squared, times the curvature. About half of it is lost from the chance to accept.
+MISS = 0.1  # A line's miss, squared, times the curvature. About half of it is lost from the probability to accept.
 
 
-def lasting_guess(overlap: Double, shapes: Double, tau: Double, psi: Double) -> Double:
+def surviving_guess(overlap: Double, shapes: Double, tau: Double, psi: Double) -> Double:
     """The lineages that join two ends number about (2/τ) θ/tan θ, where cos θ is their overlap Σ √(x0 x1)."""
     return 2.0 * overlap * (1.5708 - overlap * (0.9208 - 0.35 * overlap)) / tau - shapes / 3.0 - overlap * psi / 6.0
 
@@ -30,13 +30,13 @@ def first_guesses(
     j_room = table_room(n, after, psi) if legs == 2 else 0.0
     rate = 1.0 / (before + after)
     missing = 2.0 * rate - n - 0.5 * psi
-    i = after * rate * (2.0 / before + missing) if legs == 2 else lasting_guess(sqrt(share), base, before, psi)
+    i = after * rate * (2.0 / before + missing) if legs == 2 else surviving_guess(sqrt(share), base, before, psi)
     j = before * rate * (2.0 / after + missing)
     return min(max(i, 0.0), i_room), min(max(j, 0.0), j_room), i_room, j_room
 
 
-def too_far(miss: Double, bend: Double, tau: Double) -> bool:
-    return (abs(miss) > 0.3) & (miss * miss * max(-bend, 0.4 * tau) > MISS)
+def too_far(miss: Double, curvature: Double, tau: Double) -> bool:
+    return (abs(miss) > 0.3) & (miss * miss * max(-curvature, 0.4 * tau) > MISS)
 
 
 def divisor_for(base: Double, growths: Double) -> Double:
@@ -47,11 +47,17 @@ def divisor_for(base: Double, growths: Double) -> Double:
 
 
 def newton_steps(
-    i_miss: Double, j_miss: Double, i_mean: Double, j_mean: Double, i_bend: Double, j_bend: Double, divisor: Double
+    i_miss: Double,
+    j_miss: Double,
+    i_mean: Double,
+    j_mean: Double,
+    i_curvature: Double,
+    j_curvature: Double,
+    divisor: Double,
 ) -> tuple[Double, Double]:
     """A line that moves up lowers its own mean, and with it the divisor, which raises both."""
-    i_damping = 1.0 / (1.0 - i_mean * i_bend)
-    j_damping = 1.0 / (1.0 - j_mean * j_bend)
+    i_damping = 1.0 / (1.0 - i_mean * i_curvature)
+    j_damping = 1.0 / (1.0 - j_mean * j_curvature)
     shift = ((1.0 - i_damping) * i_miss + (1.0 - j_damping) * j_miss) / (
         divisor + i_damping * i_mean + j_damping * j_mean
     )
@@ -83,39 +89,39 @@ def leg_lineages(
 ) -> tuple[Double, Double]:
     i, j, i_room, j_room = first_guesses(legs, n, share, base, before, after, psi)
     i_anchor, i_value, i_slope, i_mean = 0.0, 0.0, 0.0, 0.0
-    j_anchor, j_value, j_slope, j_mean, j_bend = 0.0, 0.0, 0.0, 0.0, 0.0
+    j_anchor, j_value, j_slope, j_mean, j_curvature = 0.0, 0.0, 0.0, 0.0, 0.0
     divisor = 0.0
     for _iteration in range(MOST_ITERATIONS):
-        i_anchor, i_value, i_slope, i_bend = bounding_line(n + i, n, before, psi, table)
+        i_anchor, i_value, i_slope, i_curvature = bounding_line(n + i, n, before, psi, table)
         i_mean = share * growth(i_slope, before)
         if legs == 2:
-            j_anchor, j_value, j_slope, j_bend = bounding_line(n + j, n, after, psi, table)
+            j_anchor, j_value, j_slope, j_curvature = bounding_line(n + j, n, after, psi, table)
             j_mean = growth(j_slope, after)
         divisor = divisor_for(base, i_mean + j_mean)
         i_mean /= divisor
         j_mean /= divisor
         i_miss = min(i_mean, i_room) - i
         j_miss = min(j_mean, j_room) - j
-        if not too_far(i_miss, i_bend, before) | too_far(j_miss, j_bend, after):
+        if not too_far(i_miss, i_curvature, before) | too_far(j_miss, j_curvature, after):
             break
-        i_step, j_step = newton_steps(i_miss, j_miss, i_mean, j_mean, i_bend, j_bend, divisor)
+        i_step, j_step = newton_steps(i_miss, j_miss, i_mean, j_mean, i_curvature, j_curvature, divisor)
         i = min(max(i + i_step, 0.0), i_room)
         j = min(max(j + j_step, 0.0), j_room)
     attempt = 0
     rejected = True
     while rejected:
         choice, test = uniform_pair(key, element, LEGS, attempt)
-        i, log_chance = poisson_trial(i_mean, choice)
+        i, log_probability = poisson_trial(i_mean, choice)
         if legs == 2:
             choice, _test = uniform_pair(key, element, LEGS + 1, attempt)
-            j, j_log_chance = poisson_trial(j_mean, choice)
-            log_chance += j_log_chance
-        if log_chance > HOPELESS:
-            log_chance += below_divisor(i + j, base, divisor)
-            log_chance += below_line(n + i, i_anchor, i_value, i_slope, before, psi, table)
+            j, j_log_probability = poisson_trial(j_mean, choice)
+            log_probability += j_log_probability
+        if log_probability > HOPELESS:
+            log_probability += below_divisor(i + j, base, divisor)
+            log_probability += below_line(n + i, i_anchor, i_value, i_slope, before, psi, table)
             if legs == 2:
-                log_chance += below_line(n + j, j_anchor, j_value, j_slope, after, psi, table)
-        rejected = log(test) > log_chance
+                log_probability += below_line(n + j, j_anchor, j_value, j_slope, after, psi, table)
+        rejected = log(test) > log_probability
         attempt += 1
     return i, j
 
@@ -126,7 +132,7 @@ def draw_legs(
     key: Key,
     legs: Index,
     psi: Double,
-    lasting: Array,
+    surviving: Array,
     shares: Array,
     bases: Array,
     befores: Array,
@@ -142,6 +148,6 @@ def draw_legs(
         before = bounded(befores[broadcast(element, before_repeat, len(befores))])
         after = bounded(afters[broadcast(element, after_repeat, len(afters))])
         share = shares[element] if legs == 1 else 1.0
-        i, j = leg_lineages(legs, lasting[element], share, bases[element], before, after, psi, table, key, element)
+        i, j = leg_lineages(legs, surviving[element], share, bases[element], before, after, psi, table, key, element)
         out_early[element] = i
         out_late[element] = j

@@ -64,15 +64,15 @@ def read_table(m: Double, tau: Double, psi: Double, table: Array) -> tuple[Doubl
     piece = floor(v * (1.0 / PIECE_WIDTH))
     x = v * (2.0 / PIECE_WIDTH) - (2.0 * piece + 1.0)
     first = int64(piece) * PIECE_TERMS
-    value, slope, bend = 0.0, 0.0, 0.0
+    value, slope, curvature = 0.0, 0.0, 0.0
     for power in range(PIECE_TERMS):
         index = first + power
         coefficient = table[uint64(index)] if len(table) == ROW_LENGTH else row_coefficient(index, tau, table)
-        value, slope, bend = value * x + coefficient, slope * x + value, bend * x + slope
+        value, slope, curvature = value * x + coefficient, slope * x + value, curvature * x + slope
     return (
         value / tau - decay(m, tau, psi),
         slope * (2.0 / PIECE_WIDTH) - v + 0.5 * tau,
-        tau * (bend * (8.0 / (PIECE_WIDTH * PIECE_WIDTH)) - 1.0),
+        tau * (curvature * (8.0 / (PIECE_WIDTH * PIECE_WIDTH)) - 1.0),
     )
 
 
@@ -91,7 +91,7 @@ def sum_series(m: Double, tau: Double, psi: Double) -> Double:
 
 def log_weight(m: Double, tau: Double, psi: Double, table: Array) -> Double:
     if in_table(m, tau, psi):
-        value, _slope, _bend = read_table(m, tau, psi, table)
+        value, _slope, _curvature = read_table(m, tau, psi, table)
         return value
     return sum_series(m, tau, psi)
 
@@ -104,8 +104,8 @@ def bounding_line(
     Returns where it touches, its value there, its slope, and the rate at which that slope changes with m.
     """
     if in_table(m, tau, psi):
-        value, slope, bend = read_table(m, tau, psi, table)
-        return m, value, slope, bend
+        value, slope, curvature = read_table(m, tau, psi, table)
+        return m, value, slope, curvature
     # The weights can fall so steeply here that only a line through a whole count comes close to them.
     anchor = floor(m + 0.5)
     value = 0.0

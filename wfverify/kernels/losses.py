@@ -1,4 +1,4 @@
-"""Each loss rate at a position, with its slope in the logits. `kernels.rows` says how a team shares a row.
+"""Each loss rate at a position, with its slope in the logits. `kernels.rows` says how threads share a row.
 
 For a loss L of probabilities p = softmax(logits), a letter's *pull* is p ∂L/∂p, and its slope is pull − p Σ pull.
 """
@@ -6,7 +6,7 @@ For a loss L of probabilities p = softmax(logits), a letter's *pull* is p ∂L/�
 from numpy import float64, int32, uint64
 
 from wfverify.kernels.primitives import (
-    TEAM,
+    LANES,
     WIDE,
     Array,
     Double,
@@ -18,7 +18,7 @@ from wfverify.kernels.primitives import (
     min,
     read_only,
     real,
-    team_sum,
+    sum_lanes,
     worker,
     workers,
 )
@@ -62,16 +62,16 @@ def listed_jumps(
 ) -> None:
     """Adds to the loss. The predicted rates in `out` become its slopes; a tiny one's pull goes to `out_lost`."""
     for item in range(start + worker(), stop, workers()):
-        row, lane = item // TEAM, item % TEAM
+        row, lane = item // LANES, item % LANES
         loss, lost, small = 0.0, 0.0, log_small[row]
-        for state in range(lane, states, TEAM):
+        for state in range(lane, states, LANES):
             cell = uint64(row * states + state)
             rate, predicted = actual[cell], out[cell]
             tiny = predicted <= least_ratio() * rate
             loss = add(loss, jump_loss(rate, predicted, small))
             lost = add(lost, rate if tiny else 0.0)
             out[cell] = 1.0 if tiny else jump_pull(rate, predicted, 1.0)
-        loss, lost = team_sum(loss), team_sum(lost)
+        loss, lost = sum_lanes(loss), sum_lanes(lost)
         if lane == 0:
             out_loss[row] += loss
             out_lost[row] -= lost
@@ -94,7 +94,7 @@ def redrawn_letter(
     """One letter that is kept, or drawn afresh from π. `out` holds softmax(logits) alone, and gets the slopes."""
     tau, keep, moved = -1.0, 0.0, 0.0
     for item in range(start + worker(), stop, workers()):
-        row, lane = item // TEAM, item % TEAM
+        row, lane = item // LANES, item % LANES
         tau, keep, moved = decay(speed, times, repeat, row, tau, keep, moved)
         first, token, state, kept, fresh = (
             row * letters,
@@ -113,7 +113,7 @@ def redrawn_letter(
         loss, pulls, excess = 0.0, 0.0, 0.0
         for low in range(0, letters, NARROW_SUM):
             some_loss, some_pulls, some_excess = real(0), real(0), real(0)
-            for letter in range(low + lane, min(low + NARROW_SUM, letters), TEAM):
+            for letter in range(low + lane, min(low + NARROW_SUM, letters), LANES):
                 part, redrawn = scale * kept * out[uint64(first + letter)], fresh * pi[uint64(letter)]
                 actual = true_scale * (redrawn + (kept if int32(letter) == token else real(0)))
                 predicted, stays = part + scale * redrawn, int32(letter) == state
@@ -121,16 +121,16 @@ def redrawn_letter(
                 some_pulls = add(some_pulls, real(0) if stays else jump_pull(actual, predicted, part))
                 some_excess = add(some_excess, real(0) if stays else predicted - actual)
             loss, pulls, excess = loss + some_loss, pulls + some_pulls, excess + some_excess
-        # Every predicted rate is divided by the chance of the present state.
-        own_pull = -real(team_sum(excess)) * held / (arrived + held) if arrived > 0 else real(0)
-        total = real(team_sum(pulls)) + own_pull
-        for letter in range(lane, letters, TEAM):
-            chance, redrawn = out[uint64(first + letter)], fresh * read_only(pi, letter)
-            part = scale * kept * chance
+        # Every predicted rate is divided by the probability of the present state.
+        own_pull = -real(sum_lanes(excess)) * held / (arrived + held) if arrived > 0 else real(0)
+        total = real(sum_lanes(pulls)) + own_pull
+        for letter in range(lane, letters, LANES):
+            probability, redrawn = out[uint64(first + letter)], fresh * read_only(pi, letter)
+            part = scale * kept * probability
             actual = true_scale * (redrawn + (kept if int32(letter) == token else real(0)))
             pull = own_pull if int32(letter) == state else jump_pull(actual, part + scale * redrawn, part)
-            out[uint64(first + letter)] = pull - chance * total
-        out_loss[row] = real(team_sum(loss))
+            out[uint64(first + letter)] = pull - probability * total
+        out_loss[row] = real(sum_lanes(loss))
 
 
 def redrawn_counts(
@@ -149,21 +149,21 @@ def redrawn_counts(
 ) -> None:
     """Many copies of `redrawn_letter`, for a π with no zero. Adds to the pulls, up to a multiple of the posterior."""
     for item in range(start + worker(), stop, workers()):
-        row, lane = item // TEAM, item % TEAM
+        row, lane = item // LANES, item % LANES
         first, token, kept, fresh = row * letters, tokens[row], keep[row], moved[row]
         loss = 0.0
         for state in range(letters):
             count, arrived, own = counts[first + state], fresh * pi[state], posterior[first + state]
             if (count > 0) & (arrived > 0):
                 others = 0.0
-                for letter in range(lane, letters, TEAM):
-                    chance = posterior[uint64(first + letter)]
-                    others = add(others, 0.0 if letter == state else chance)
+                for letter in range(lane, letters, LANES):
+                    probability = posterior[uint64(first + letter)]
+                    others = add(others, 0.0 if letter == state else probability)
                 rate = float64(count) * arrivals[state]
-                mean_inverse = team_sum(others) / arrived + own / (arrived + kept)
+                mean_inverse = sum_lanes(others) / arrived + own / (arrived + kept)
                 true_scale, scale = rate / (arrived + (kept if token == state else 0.0)), rate * kept / arrived
                 shared = 0.0
-                for letter in range(lane, letters, TEAM):
+                for letter in range(lane, letters, LANES):
                     cell, redrawn = uint64(first + letter), fresh * pi[uint64(letter)]
                     part, actual = scale * posterior[cell], true_scale * (redrawn + (kept if letter == token else 0.0))
                     predicted = part + rate * mean_inverse * redrawn
@@ -171,10 +171,10 @@ def redrawn_counts(
                     loss = add(loss, 0.0 if letter == state else jump_loss(actual, predicted, 0.0))
                     shared = add(shared, slope * redrawn)
                     out_pulls[cell] += slope * part
-                shared = team_sum(shared)
-                if state % TEAM == lane:
+                shared = sum_lanes(shared)
+                if state % LANES == lane:
                     out_pulls[first + state] -= shared * scale * own / (arrived + kept)
-        out_loss[row] = team_sum(loss)
+        out_loss[row] = sum_lanes(loss)
 
 
 def moran_counts(
@@ -194,7 +194,7 @@ def moran_counts(
     changes the evidence for the true letter: `1 − lost` if that is i, `1 + gained` if it is j, and else 1.
     """
     for item in range(start + worker(), stop, workers()):
-        row, lane = item // TEAM, item % TEAM
+        row, lane = item // LANES, item % LANES
         first, token = row * letters, tokens[row]
         loss = 0.0
         for source in range(letters):
@@ -202,7 +202,7 @@ def moran_counts(
                 down = posterior[first + source] * lost[first + source]
                 true_down = lost[first + source] if source == token else 0.0
                 half, slopes = 0.5 * counts[first + source], 0.0
-                for letter in range(lane, letters, TEAM):
+                for letter in range(lane, letters, LANES):
                     cell = uint64(first + letter)
                     neutral, gain = half * (alpha[uint64(letter)] + counts[cell]), gained[cell]
                     neutral, up = 0.0 if letter == source else neutral, posterior[cell] * gain
@@ -211,10 +211,10 @@ def moran_counts(
                     loss = add(loss, neutral * jump_loss(actual, predicted, 0.0))
                     slopes = add(slopes, slope)
                     out_pulls[cell] += slope * up
-                slopes = team_sum(slopes)
-                if source % TEAM == lane:
+                slopes = sum_lanes(slopes)
+                if source % LANES == lane:
                     out_pulls[first + source] -= slopes * down
-        out_loss[row] = team_sum(loss)
+        out_loss[row] = sum_lanes(loss)
 
 
 def embedded_point(
@@ -236,19 +236,19 @@ def embedded_point(
     """
     tau, left, variance = -1.0, 0.0, 0.0
     for item in range(start + worker(), stop, workers()):
-        row, lane = item // TEAM, item % TEAM
+        row, lane = item // LANES, item % LANES
         tau, left, variance = decay(2.0, times, repeat, first_row + row, tau, left, variance)
         first, scale, squares = row * letters, real(left / variance / variance), 0.0
         own = uint64(first + tokens[row])
         overlap = overlaps[own]
-        for letter in range(lane, letters, TEAM):
+        for letter in range(lane, letters, LANES):
             cell = uint64(first + letter)
             squares = add(squares, float64(out[cell] * (overlaps[cell] - overlap)))
-        square = abs(real(team_sum(squares)))
-        for letter in range(lane, letters, TEAM):
+        square = abs(real(sum_lanes(squares)))
+        for letter in range(lane, letters, LANES):
             cell = uint64(first + letter)
             out[cell] *= real(2) * scale * (overlaps[cell] - overlap - square)
-        if tokens[row] % TEAM == lane:
+        if tokens[row] % LANES == lane:
             out[own] = real(-2) * scale * square * exp(logs[row])
             out_loss[row] = scale * square
 
@@ -273,25 +273,25 @@ def simplex_point(
     `out` holds the posterior less the true letter's indicator, and gets the slopes.
     """
     for item in range(start + worker(), stop, workers()):
-        row, lane = item // TEAM, item % TEAM
+        row, lane = item // LANES, item % LANES
         first = row * letters
         own = uint64(first + tokens[row])
         own_drift = out[own] * lineages[own]
         drifts = 0.0
-        for letter in range(lane, letters, TEAM):
+        for letter in range(lane, letters, LANES):
             cell = uint64(first + letter)
             drifts = add(drifts, float64(out[cell] * lineages[cell]))
-        mean, squares = real(team_sum(drifts)), 0.0
-        for letter in range(lane, letters, TEAM):
+        mean, squares = real(sum_lanes(drifts)), 0.0
+        for letter in range(lane, letters, LANES):
             cell = uint64(first + letter)
             error = score_error(out[cell] * lineages[cell], x[cell], mean)
             squares = add(squares, float64(x[cell] * error * error))
-        variance = real(team_sum(squares))
+        variance = real(sum_lanes(squares))
         # The loss is quadratic in `out`, so the posterior mean of its slopes is the true letter's plus twice the loss.
         mean_slope = lineages[own] * score_error(own_drift, x[own], mean) + variance
-        for letter in range(lane, letters, TEAM):
+        for letter in range(lane, letters, LANES):
             cell = uint64(first + letter)
             out[cell] *= lineages[cell] * score_error(out[cell] * lineages[cell], x[cell], mean) - mean_slope
-        if tokens[row] % TEAM == lane:
+        if tokens[row] % LANES == lane:
             out[own] = -variance * exp(logs[row])
             out_loss[row] = real(0.5) * variance

@@ -26,20 +26,20 @@ BAND = 0  # How many nodes most bands have, or 0 if each letter has its own.
 LOGS = False  # x holds logarithms. Only in float64.
 
 
-def clock(tau: Double, psi: Double) -> Double:
-    """Panels are one unit of this clock long: a factor 1.65 in τ at first, later a factor e in what is remembered."""
+def time_change(tau: Double, psi: Double) -> Double:
+    """A panel is one unit of this: a factor 1.65 in τ at first, later a factor e in what is remembered."""
     return 2.0 * log(tau * (1.0 / FIRST_TIME)) + 0.5 * psi * tau
 
 
 def time_position(tau: Double, start: Double, psi: Double) -> Double:
-    """From −1 to 1 over a panel. The clock's own reading is too large to keep all the digits of τ."""
+    """From −1 to 1 over a panel. The value of `time_change` is too large to keep all the digits of τ."""
     return 4.0 * log_growth(start, tau - start) + psi * (tau - start) - 1.0
 
 
 def locate_time(tau: Double, psi: Double, horizon: Double, starts: Array) -> tuple[Index, Real, Real]:
     """A time's panel, its position there, and the factor by which log G and μ have faded since the horizon."""
     capped = min(tau, horizon)
-    panel = int64(clock(capped, psi))
+    panel = int64(time_change(capped, psi))
     return panel, real(time_position(capped, starts[panel], psi)), real(exp(-0.5 * psi * (tau - capped)))
 
 
@@ -73,7 +73,7 @@ def locate_coordinate(given: Real, lowest: Index) -> tuple[Index, Real, Real]:
     return octave, real(2.0) * scaled - real(1.0) if bottom else position, scaled if bottom else real(1.0)
 
 
-def unshift(log_g: Real, mean: Real, spread: Real, inverse_alpha: Real) -> tuple[Real, Real]:
+def unshift(log_g: Real, mean: Real, second_moment: Real, inverse_alpha: Real) -> tuple[Real, Real]:
     """log G and μ at α, from log G, μ and E[M²]/μ at α + 1. Term m gains the factor 1 + m/α."""
     gain = mean * inverse_alpha
-    return log_g + log(real(1.0) + gain), (mean + gain * spread) / (real(1.0) + gain)
+    return log_g + log(real(1.0) + gain), (mean + gain * second_moment) / (real(1.0) + gain)

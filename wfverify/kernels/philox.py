@@ -6,7 +6,7 @@ from wfverify.kernels.primitives import Index, Key, Word, held, key_bits, multip
 
 HALF = uint64(32)
 
-# A lane is a stage plus a letter, so that no two uses share bits.
+# A substream is a stage plus a letter, so that no two uses share bits.
 LINEAGE_NORMAL = 0
 LINEAGE_ALIAS = 1
 DEATHS = 2
@@ -21,10 +21,10 @@ TAIL = 8 << 20
 TIMES = 15 << 20
 
 
-def philox(key: Key, element: Index, lane: Index, attempt: Index) -> tuple[Word, Word, Word, Word]:
+def philox(key: Key, element: Index, substream: Index, attempt: Index) -> tuple[Word, Word, Word, Word]:
     a = held(uint32(element))
     b = held(uint64(element) >> HALF)
-    c = held(lane)
+    c = held(substream)
     d = held(attempt)
     first_key = held(uint32(key_bits(key)))
     second_key = held(key_bits(key) >> HALF)

@@ -1,7 +1,7 @@
 """Whole draws, one point at a time, into `work[at : at + letters]`.
 
-A GPU thread runs these as they stand. The CPU takes the same steps a block of points at a time. Where a
-team of threads shares a point, each takes every TEAM-th group of letters.
+A GPU thread runs these as they stand. The CPU takes the same steps a block of points at a time. Where
+several lanes of a warp share a point, each takes every LANES-th group of letters.
 `starts` and `times` are flat, and `broadcast` finds an element's place in them.
 """
 
@@ -19,29 +19,29 @@ from wfverify.kernels.dirichlet import (
     nth_word,
     refined_exponential,
     root_factor,
-    share_or_faint,
+    share_or_log,
 )
-from wfverify.kernels.euler import euler_step, kick
+from wfverify.kernels.euler import euler_step, increment
 from wfverify.kernels.gamma import gamma_pair
 from wfverify.kernels.philox import ANGLE, EULER, EXPONENTIAL, SMALL_GAMMA, philox
 from wfverify.kernels.primitives import (
     FROM_LETTERS,
+    LANES,
     REJECTED,
-    TEAM,
     WIDE,
     Array,
     Double,
     Index,
     Key,
     Real,
+    lane_index,
     max,
+    max_lanes,
     min,
     real,
     sqrt,
-    team_max,
-    team_sum,
-    team_sync,
-    teammate,
+    sum_lanes,
+    sync_lanes,
 )
 from wfverify.kernels.small_gamma import small_gamma_trial
 from wfverify.kernels.unit_alpha import complex_normal, rotation, shifted_square
@@ -61,7 +61,7 @@ LETTERS = 0  # If it is known.
 
 
 def letter_count(shapes: Array) -> Index:
-    """`shapes` holds every α, every reach, and the reaches' unit."""
+    """`shapes` has length 2C + 1: α, then 1/α divided by a scale, then that scale."""
     if LETTERS:
         return LETTERS
     else:
@@ -95,7 +95,7 @@ def start_coordinate(starts: Array, row: Index, letters: Index, letter: Index) -
 
 
 def copy_start(starts: Array, row: Index, letters: Index, logs: bool, work: Array, at: Index) -> None:
-    for letter in range(teammate(), letters, TEAM):
+    for letter in range(lane_index(), letters, LANES):
         work[at + letter] = as_requested(start_coordinate(starts, row, letters, letter), logs)
 
 
@@ -114,10 +114,10 @@ def multinomial(
 
 def normalise(letters: Index, mode: Index, work: Array, at: Index) -> None:
     """Turn shares into a point."""
-    team_sync()
+    sync_lanes()
     total = real(0)
     lost = real(0)
-    for letter in range(teammate(), letters, TEAM):
+    for letter in range(lane_index(), letters, LANES):
         share = max(work[at + letter], real(0)) if (mode & LOGS) != 0 else work[at + letter]
         if WIDE | ((LETTERS > 0) & (LETTERS <= 8)):
             total += share
@@ -125,8 +125,8 @@ def normalise(letters: Index, mode: Index, work: Array, at: Index) -> None:
             share -= lost
             lost = ((total + share) - total) - share
             total += share
-    total = team_sum(total)
-    for letter in range(teammate(), letters, TEAM):
+    total = sum_lanes(total)
+    for letter in range(lane_index(), letters, LANES):
         if (mode & LOGS) != 0:
             work[at + letter] = log_coordinate(work[at + letter], total, log_total(total))
         else:
@@ -135,12 +135,12 @@ def normalise(letters: Index, mode: Index, work: Array, at: Index) -> None:
 
 def unit_shares(own: Real, token: Index, letters: Index, key: Key, element: Index, work: Array, at: Index) -> None:
     """The last letter takes the exponential that the own letter leaves."""
-    for first in range(4 * teammate(), letters - 1, 4 * TEAM):
+    for first in range(4 * lane_index(), letters - 1, 4 * LANES):
         a, b, c, d = philox(key, element, EXPONENTIAL + (first >> 2), 0)
         for letter in range(first, min(first + 4, letters - 1)):
             work[at + letter] = refined_exponential(nth_word(letter - first, a, b, c, d), key, element, letter)
-    team_sync()
-    if teammate() == 0:
+    sync_lanes()
+    if lane_index() == 0:
         work[at + letters - 1] = work[at + token]
         work[at + token] = own
 
@@ -153,7 +153,7 @@ def unit_shares_from_point(
     along_real, along_imaginary, total = real(0), real(0), real(0)
     shift_real, shift_imaginary = real(0), real(0)
     for shifting in range(2):
-        for first in range(4 * teammate(), letters - 1, 4 * TEAM):
+        for first in range(4 * lane_index(), letters - 1, 4 * LANES):
             a, b, c, d = philox(key, element, EXPONENTIAL + (first >> 2), 0)
             e, f, g, h = philox(key, element, ANGLE + (first >> 2), 0)
             for letter in range(first, min(first + 4, letters - 1)):
@@ -167,7 +167,11 @@ def unit_shares_from_point(
                     along_imaginary += z_imaginary * sqrt(x)
                     total += x
         if shifting == 0:
-            along_real, along_imaginary, total = team_sum(along_real), team_sum(along_imaginary), team_sum(total) + last
+            along_real, along_imaginary, total = (
+                sum_lanes(along_real),
+                sum_lanes(along_imaginary),
+                sum_lanes(total) + last,
+            )
             shift_real, shift_imaginary, share = rotation(own, along_real, along_imaginary, total, sqrt(last))
             work[at + letters - 1] = share
 
@@ -177,7 +181,7 @@ def small_shares(shapes: Array, logs: bool, key: Key, element: Index, work: Arra
     letters = letter_count(shapes)
     unit = shapes[2 * letters]
     even, odd = real(REJECTED), real(REJECTED)
-    letter = 2 * teammate()
+    letter = 2 * lane_index()
     attempt = 0
     while letter < letters:
         a, b, c, d = philox(key, element, SMALL_GAMMA + (letter >> 1), attempt)
@@ -193,7 +197,7 @@ def small_shares(shapes: Array, logs: bool, key: Key, element: Index, work: Arra
             work[at + after] = odd
         if (even != real(REJECTED)) & (odd != real(REJECTED)):
             even, odd = real(REJECTED), real(REJECTED)
-            letter += 2 * TEAM
+            letter += 2 * LANES
             attempt = 0
 
 
@@ -203,16 +207,16 @@ def dirichlet_point(m: Double, shapes: Array, mode: Index, key: Key, element: In
     top = real(0)
     if ((mode & BOOSTED) != 0) & (m == 0.0):
         top = real(-inf)
-        for letter in range(teammate(), letters, TEAM):
+        for letter in range(lane_index(), letters, LANES):
             top = max(top, exponent(shapes[letters + letter], real(0), letter_exponential(key, element, letter)))
-        top = team_max(top)
+        top = max_lanes(top)
     a, b, c, d = uint32(0), uint32(0), uint32(0), uint32(0)
-    for even in range(2 * teammate(), letters, 2 * TEAM):
+    for even in range(2 * lane_index(), letters, 2 * LANES):
         odd = min(even + 1, letters - 1)
         even_shape = gamma_shape(shapes[even], shapes[letters + even], work[at + even])
         odd_shape = gamma_shape(shapes[odd], shapes[letters + odd], work[at + odd])
         even_variate, odd_variate = gamma_pair(even_shape, odd_shape, key, element, even >> 1)
-        if ((mode & BOOSTED) != 0) & ((TEAM > 1) | ((even & 2) == 0)):
+        if ((mode & BOOSTED) != 0) & ((LANES > 1) | ((even & 2) == 0)):
             a, b, c, d = philox(key, element, EXPONENTIAL + (even >> 2), 0)
         for letter in range(even, odd + 1):
             share = even_variate if letter == even else odd_variate
@@ -222,7 +226,7 @@ def dirichlet_point(m: Double, shapes: Array, mode: Index, key: Key, element: In
                     2 * letters
                 ]
                 root = root_factor(log_factor)
-                share = share_or_faint(share, log_factor, root) if (mode & LOGS) != 0 else boosted_share(share, root)
+                share = share_or_log(share, log_factor, root) if (mode & LOGS) != 0 else boosted_share(share, root)
             work[at + letter] = share
     normalise(letters, mode, work, at)
 
@@ -247,7 +251,7 @@ def euler_point(
         return
     step = real(tau / float64(steps))
     for number in range(steps):
-        all_kicks = real(0)
+        all_increments = real(0)
         total = 0.0
         for moving in range(2):
             for first in range(0, letters, 2):
@@ -255,14 +259,14 @@ def euler_point(
                 even, odd = normal_pair(high, low, angle)
                 for letter in range(first, min(first + 2, letters)):
                     x = work[at + letter]
-                    own_kick = kick(x, even if letter == first else odd)
+                    own_increment = increment(x, even if letter == first else odd)
                     if moving == 1:
                         work[at + letter] = euler_step(
-                            x, own_kick, all_kicks, shapes[letter], real(psi), step, sqrt(step)
+                            x, own_increment, all_increments, shapes[letter], real(psi), step, sqrt(step)
                         )
                         total += float64(work[at + letter])
                     else:
-                        all_kicks += own_kick
+                        all_increments += own_increment
         for letter in range(letters):
             work[at + letter] = work[at + letter] * real(1.0 / total)
     for letter in range(letters):

@@ -15,7 +15,7 @@ Array: TypeAlias = Any
 real: Any = np.float64
 WIDE = True  # real is float64
 FROM_LETTERS = True  # Starts are int64 letters, not float64 rows of the simplex.
-TEAM = 1  # Threads that share a point: on a GPU, a warp or a block for long rows.
+LANES = 1  # Threads that share a point: on a GPU, a warp or a block for long rows.
 REJECTED = -1.0  # The result of an attempt that failed.
 held: Any = np.uint64  # Holds a word while it is multiplied. A CPU then multiplies four at once without shuffling.
 
@@ -62,20 +62,20 @@ def read_only(array: Array, index: Index) -> Real:
     return array[np.uint64(index)]
 
 
-def teammate() -> Index:
+def lane_index() -> Index:
     return 0
 
 
-def team_sum(x: Real) -> Real:
+def sum_lanes(x: Real) -> Real:
     return x
 
 
-def team_max(x: Real) -> Real:
+def max_lanes(x: Real) -> Real:
     return x
 
 
-def team_sync() -> None:
-    """From here on, each thread sees what its teammates have written."""
+def sync_lanes() -> None:
+    """From here on, each thread sees what the other lanes have written."""
 
 
 def worker() -> Index:

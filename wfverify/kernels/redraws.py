@@ -6,7 +6,7 @@ Uniform noise and masking are of this kind. A state of `letters` or more is a ma
 from numpy import float64, inf, uint64
 
 from wfverify.kernels.philox import PLAIN, philox
-from wfverify.kernels.primitives import TEAM, Array, Double, Index, Key, log, real, worker, workers
+from wfverify.kernels.primitives import LANES, Array, Double, Index, Key, log, real, worker, workers
 from wfverify.kernels.rows import draw_letter, first_above, row_maximum
 from wfverify.kernels.times import decay
 from wfverify.kernels.validation import is_shown
@@ -56,7 +56,7 @@ def likelihood_rows(
     """Each state's likelihood from each letter: its logarithm, or else scaled to sum to 1."""
     tau, kept, moved = -1.0, 0.0, 0.0
     for item in range(start + worker(), stop, workers()):
-        row = item // TEAM
+        row = item // LANES
         tau, kept, moved = decay(speed, times, repeat, row, tau, kept, moved)
         state = states[row]
         others = moved * pi[state]
@@ -67,7 +67,7 @@ def likelihood_rows(
             total = own + float64(letters - 1) * others
             own, others = own / total, others / total
         own_value, other_value = real(own), real(others)
-        for letter in range(item % TEAM, letters, TEAM):
+        for letter in range(item % LANES, letters, LANES):
             out[uint64(row * letters + letter)] = own_value if letter == state else other_value
 
 
@@ -121,7 +121,7 @@ def unmask(
     tau, kept, moved = -1.0, 0.0, 0.0
     then, kept_then, moved_then = -1.0, 0.0, 0.0
     for item in range(start + worker(), stop, workers()):
-        row, lane = item // TEAM, item % TEAM
+        row, lane = item // LANES, item % LANES
         state = states[row]
         if state == letters:
             tau, kept, moved = decay(speed, times, repeat, row, tau, kept, moved)

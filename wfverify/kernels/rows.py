@@ -1,13 +1,13 @@
 """Sums along a row of letters, the softmax, and a draw by inversion.
 
-A team of `TEAM` lanes shares a row: one lane on the CPU, and on a GPU a warp or a whole block if the row is long. Each
-lane writes only the letters that equal its number modulo `TEAM`.
+`LANES` threads share a row: one on the CPU, and on a GPU a warp or a whole block if the row is long. Each
+lane writes only the letters that equal its number modulo `LANES`.
 """
 
 from numpy import float64, inf, uint64
 
 from wfverify.kernels.primitives import (
-    TEAM,
+    LANES,
     WIDE,
     Array,
     Double,
@@ -17,11 +17,11 @@ from wfverify.kernels.primitives import (
     exp,
     from_bfloat16,
     log,
+    max_lanes,
     min,
     read_only,
     real,
-    team_max,
-    team_sum,
+    sum_lanes,
     worker,
     workers,
 )
@@ -63,9 +63,9 @@ def read(values: Array, cell: Index) -> Real:
 
 def row_maximum(values: Array, first: Index, lane: Index, letters: Index) -> Real:
     top = real(-inf)
-    for letter in range(lane, letters, TEAM):
+    for letter in range(lane, letters, LANES):
         top = larger(top, read(values, first + letter))
-    return team_max(top)
+    return max_lanes(top)
 
 
 def exp_or_nan(value: Real) -> Real:
@@ -79,9 +79,9 @@ def mass(value: Real, logs: bool, top: Real) -> Double:
 
 def total_mass(values: Array, first: Index, lane: Index, count: Index, logs: bool, top: Real) -> Double:
     total = 0.0
-    for letter in range(lane, count, TEAM):
+    for letter in range(lane, count, LANES):
         total = add(total, mass(read(values, first + letter), logs, top))
-    return team_sum(total)
+    return sum_lanes(total)
 
 
 def draw_letter(
@@ -120,7 +120,7 @@ def log_sum(own: Real, rest: Real) -> Real:
 
 
 def fill_zeros(first: Index, lane: Index, letters: Index, out: Array) -> None:
-    for letter in range(lane, letters, TEAM):
+    for letter in range(lane, letters, LANES):
         out[uint64(first + letter)] = real(0)
 
 
@@ -210,7 +210,7 @@ def softmax_online(
     The first pass keeps a running maximum, and rescales the running sum whenever that rises.
     """
     for item in range(start + worker(), stop, workers()):
-        row, lane = item // TEAM, item % TEAM
+        row, lane = item // LANES, item % LANES
         first, token = row * letters, tokens[row] if len(tokens) > 0 else letters
         weight = weights[row] if len(weights) > 0 else real(1)
         if weight == real(0):
@@ -218,17 +218,17 @@ def softmax_online(
             out_logs[row] = real(0)
         else:
             lane_top, others = lowest(), 0.0
-            for letter in range(lane, letters, TEAM):
+            for letter in range(lane, letters, LANES):
                 value = logit_at(logits, evidence, first + letter)
                 value = real(-inf) if letter == token else value
                 ratio = float64(exp(-abs(value - lane_top)))
                 others = others * ratio + 1.0 if value > lane_top else others + ratio
                 lane_top = larger(lane_top, value)
             own_logit = logit_at(logits, evidence, first + token) if token < letters else real(-inf)
-            top = larger(team_max(lane_top), own_logit)
-            own, rest = exp(own_logit - top), real(team_sum(others * float64(exp(lane_top - top))))
+            top = larger(max_lanes(lane_top), own_logit)
+            own, rest = exp(own_logit - top), real(sum_lanes(others * float64(exp(lane_top - top))))
             scale = weight / (own + rest)
-            for letter in range(lane, letters, TEAM):
+            for letter in range(lane, letters, LANES):
                 term = exp(logit_at(logits, evidence, first + letter) - top)
                 out[uint64(first + letter)] = (-rest if excess & (letter == token) else term) * scale
             logs = own_logit - top - log_sum(own, rest)

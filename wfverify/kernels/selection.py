@@ -4,12 +4,12 @@ Selection adds the drift x_i s_i, where s is the gradient of the potential A, le
 xᵀSx/2 for diploids. By Girsanov's theorem a neutral path has the weight exp(A(end) − A(start) − ∫φ), where φ is e^{−A}
 times the neutral generator applied to e^A.
 
-So a step runs neutral draws through the times of a Poisson process, and starts again at each with a chance that grows
-with φ, which accounts for exp(−∫φ). A last test accounts for the rest, in one of two ways:
+So a step runs neutral draws through the times of a Poisson process, and starts again at each with a probability
+that grows with φ, which accounts for exp(−∫φ). A last test accounts for the rest, in one of two ways:
 
 - A plain step tests e^A, where A ≤ 0. That is cheap only where A is near 0.
 - A tilted step leans each neutral draw by the factors 1/(1 − s_i/(ψ + M)), which take up nearly all of e^A. What is
-  left is below e^{rate · step}, but for a chance under 1e-18 a draw.
+  left is below e^{rate · step}, but for a probability under 1e-18 a draw.
 
 `wfverify.processes.simplex.selection` works out the bounds, and the lengths of the steps.
 """
@@ -17,7 +17,7 @@ with φ, which accounts for exp(−∫φ). A last test accounts for the rest, in
 from numpy import float64
 
 from wfverify.kernels.counts import uniform_pair
-from wfverify.kernels.euler import euler_step, kick
+from wfverify.kernels.euler import euler_step, increment
 from wfverify.kernels.legs import leg_lineages
 from wfverify.kernels.lineage_weights import LEAST_TIME, bounded
 from wfverify.kernels.lineages import SHORTEST_TIME, count_from_alias, count_from_series, grid_row
@@ -27,7 +27,7 @@ from wfverify.kernels.primitives import Array, Double, Index, Key, exp, log, sqr
 from wfverify.kernels.stirling import log_growth
 from wfverify.kernels.variates import normal, normal_pair
 
-# Lanes.
+# Substreams.
 POISSON_TIMES = 20 << 20
 LINEAGES = 21 << 20
 
@@ -96,13 +96,13 @@ def leaning_draw(
     log_ratio = 0.0
     excess = 0.0
     for letter in range(letters):
-        lean = min(work[factors + letter] / (psi + m), 0.9) if tilted else 0.0
-        factor = 1.0 / (1.0 - lean)
-        work[factors + letter] = lean * factor
+        tilt = min(work[factors + letter] / (psi + m), 0.9) if tilted else 0.0
+        factor = 1.0 / (1.0 - tilt)
+        work[factors + letter] = tilt * factor
         work[weights + letter] = work[x + letter] * factor
-        excess += work[x + letter] * lean * factor
+        excess += work[x + letter] * tilt * factor
         if tilted:
-            log_ratio += shapes[letter] * log_growth(1.0, lean * factor)
+            log_ratio += shapes[letter] * log_growth(1.0, tilt * factor)
     multinomial(m, work, weights, letters, key, element, work, x)
     dirichlet_point(m, shapes, mode, key, element, work, x)
     if not tilted:
@@ -163,7 +163,7 @@ def selected_points(
             saving = -first - least_phi * plain - (weight_rate - least_phi) * brief
             tilted = exp(min(saving, 100.0)) * (1.0 / plain + kill_rate) > 1.0 / brief + kill_rate
             step = brief if tilted else plain
-            log_chance = -weight_rate * step - first if tilted else 0.0
+            log_probability = -weight_rate * step - first if tilted else 0.0
             rest = step
             alive = True
             while alive & (rest > 0.0):
@@ -172,9 +172,9 @@ def selected_points(
                 gap = min(-log(wait) / kill_rate, rest)
                 rest -= gap
                 m = lineage_count(gap, psi, switch_time, alias, quantile, table, key, draw)
-                log_chance += leaning_draw(m, tilted, psi, mode, shapes, key, draw, out_work, trial)
+                log_probability += leaning_draw(m, tilted, psi, mode, shapes, key, draw, out_work, trial)
                 potential, phi = fill_gradient(selection, alpha, out_work, trial, trial + letters, diploid)
-                alive = test * kill_rate > phi - least_phi if rest > 0.0 else log(test) < log_chance + potential
+                alive = test * kill_rate > phi - least_phi if rest > 0.0 else log(test) < log_probability + potential
             if alive:
                 left -= step
                 for letter in range(letters):
@@ -199,25 +199,25 @@ def selected_euler_points(
     for element in range(start + worker(), stop, workers()):
         x = WORK_ROWS * element * letters
         gradient = x + letters
-        kicks = x + 2 * letters
+        increments = x + 2 * letters
         step = times[broadcast(element, time_repeat, len(times))] / float64(steps)
         for letter in range(letters):
             out_work[x + letter] = out[element * letters + letter]
         for number in range(steps if step > 0.0 else 0):
             _potential, _phi = fill_gradient(selection, alpha, out_work, x, gradient, len(selection) > letters)
-            all_kicks = 0.0
+            all_increments = 0.0
             for first in range(0, letters, 2):
                 high, low, angle, _fourth = philox(key, element, EULER + (first >> 1), number)
                 even, odd = normal_pair(high, low, angle)
                 for letter in range(first, min(first + 2, letters)):
-                    out_work[kicks + letter] = kick(out_work[x + letter], even if letter == first else odd)
-                    all_kicks += out_work[kicks + letter]
+                    out_work[increments + letter] = increment(out_work[x + letter], even if letter == first else odd)
+                    all_increments += out_work[increments + letter]
             total = 0.0
             for letter in range(letters):
                 share = out_work[x + letter]
                 inflow = alpha[letter] + 2.0 * share * out_work[gradient + letter]
                 out_work[x + letter] = euler_step(
-                    share, out_work[kicks + letter], all_kicks, inflow, psi, step, sqrt(step)
+                    share, out_work[increments + letter], all_increments, inflow, psi, step, sqrt(step)
                 )
                 total += out_work[x + letter]
             for letter in range(letters):

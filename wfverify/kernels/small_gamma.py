@@ -7,7 +7,7 @@ small. Results are shares, as `kernels.dirichlet` describes them. Letters 2k and
 
 from numpy import inf
 
-from wfverify.kernels.dirichlet import FAINT, HEADROOM, refined_exponential, root_factor
+from wfverify.kernels.dirichlet import HEADROOM, TINY_LOG, refined_exponential, root_factor
 from wfverify.kernels.primitives import REJECTED, WIDE, Index, Key, Real, Word, log, max, min, real
 from wfverify.kernels.variates import TAIL_WORDS, distance_from_ends, word_exponential, word_fraction
 
@@ -35,7 +35,7 @@ def candidate_excess(rest: Real) -> Real:
 
 
 def small_share(depth: Real, root: Real, excess: Real, logs: bool) -> Real:
-    return -depth if logs & (depth > real(FAINT)) else real(HEADROOM) * root * root + real(HEADROOM) * excess
+    return -depth if logs & (depth > real(TINY_LOG)) else real(HEADROOM) * root * root + real(HEADROOM) * excess
 
 
 def squeezed_excess(root: Real) -> Real:
@@ -57,17 +57,25 @@ def small_attempt(alpha: Real, depth: Real, test: Word, logs: bool) -> Real:
     series = t * (real(1) - t * (real(1 / 2) - t * (real(1 / 6) - t * (real(1 / 24) - t * real(1 / 120)))))
     rest = series if depth < real(0.125 - 0.123 * WIDE) else real(1) - candidate_power(root)
     excess = candidate_excess(max(rest, real(1e-37)))
-    stretch = real(1) + excess / candidate_power(root)
-    accepted = word_exponential(test) > (real(1) - alpha) * log(stretch)
+    factor = real(1) + excess / candidate_power(root)
+    accepted = word_exponential(test) > (real(1) - alpha) * log(factor)
     return small_share(depth, root, excess, logs) if accepted else real(REJECTED)
 
 
 def small_gamma_trial(
-    alpha: Real, reach: Real, unit: Real, word: Word, test: Word, logs: bool, key: Key, element: Index, letter: Index
+    alpha: Real,
+    inverse_alpha: Real,
+    unit: Real,
+    word: Word,
+    test: Word,
+    logs: bool,
+    key: Key,
+    element: Index,
+    letter: Index,
 ) -> Real:
-    depth = word_exponential(word) * reach * unit
+    depth = word_exponential(word) * inverse_alpha * unit
     root = candidate_root(depth)
     value = small_squeeze(alpha, depth, root, squeezed_excess(root), word, test, logs)
     if value == real(REJECTED):
-        value = small_attempt(alpha, refined_exponential(word, key, element, letter) * reach * unit, test, logs)
+        value = small_attempt(alpha, refined_exponential(word, key, element, letter) * inverse_alpha * unit, test, logs)
     return value

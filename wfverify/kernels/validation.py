@@ -7,7 +7,7 @@ nothing.
 
 from numpy import float64, inf, nan, uint64
 
-from wfverify.kernels.primitives import TEAM, Array, Double, Index, abs, real, team_max, team_sum, worker, workers
+from wfverify.kernels.primitives import LANES, Array, Double, Index, abs, max_lanes, real, sum_lanes, worker, workers
 from wfverify.kernels.rows import add, larger
 
 INTERIOR = -1
@@ -57,9 +57,9 @@ def validate_finite(
 ) -> None:
     """Copies rows of floats, with zeros for those that are hidden."""
     for item in range(start + worker(), stop, workers()):
-        row = item // TEAM
+        row = item // LANES
         shown, valid = is_shown(mask, row), True
-        for axis in range(item % TEAM, width, TEAM):
+        for axis in range(item % LANES, width, LANES):
             value = x[uint64(row * width + axis)] if shown else real(0)
             valid &= abs(value) < real(inf)
             out[uint64(row * width + axis)] = value if abs(value) < real(inf) else real(0)
@@ -69,11 +69,11 @@ def validate_finite(
 
 def vertex_letter(points: Array, first: Index, lane: Index, letters: Index) -> Index:
     present, last = 0.0, 0.0
-    for letter in range(lane, letters, TEAM):
+    for letter in range(lane, letters, LANES):
         if points[first + letter] > 0:
             present += 1.0
             last = float64(letter)
-    present, last = team_sum(present), team_max(last)
+    present, last = sum_lanes(present), max_lanes(last)
     return int(last) if present == 1.0 else INTERIOR
 
 
@@ -94,13 +94,13 @@ def validate_points(
     for a row that is hidden or off the simplex.
     """
     for item in range(start + worker(), stop, workers()):
-        row, lane = item // TEAM, item % TEAM
+        row, lane = item // LANES, item % LANES
         first, total, minus_least = row * letters, 0.0, real(-1)
-        for letter in range(lane, letters, TEAM):
+        for letter in range(lane, letters, LANES):
             x = points[uint64(first + letter)]
             total = add(total, float64(x))
             minus_least = larger(minus_least, -x)
-        total, minus_least = team_sum(total), team_max(minus_least)
+        total, minus_least = sum_lanes(total), max_lanes(minus_least)
         shown, valid = is_shown(mask, row), (abs(total - 1.0) <= tolerance) & (minus_least <= real(0))
         if shown & (not valid):
             out_flag[0] = 1
@@ -110,7 +110,7 @@ def validate_points(
                 kind = vertex_letter(points, first, lane, letters)
             out_kinds[row] = kind if shown else 0
         if len(out) > 0:
-            for letter in range(lane, letters, TEAM):
+            for letter in range(lane, letters, LANES):
                 out[uint64(first + letter)] = points[uint64(first + letter)] if shown & valid else real(letter == 0)
 
 
@@ -125,9 +125,9 @@ def fill_rows(
 ) -> None:
     """Writes `invalid` everywhere if the flag is set, and else `hidden` in the rows that the mask hides."""
     for item in range(start + worker(), stop, workers()):
-        row, flagged = item // TEAM, is_flagged(flag)
+        row, flagged = item // LANES, is_flagged(flag)
         if flagged | (not is_shown(mask, row)):
-            for axis in range(item % TEAM, width, TEAM):
+            for axis in range(item % LANES, width, LANES):
                 out[uint64(row * width + axis)] = real(invalid if flagged else hidden)
 
 
@@ -136,9 +136,9 @@ def finish_loss(
 ) -> None:
     """As `fill_rows`, for a loss. The slope of a NaN is zeroed too, in case the caller goes on to leave it out."""
     for item in range(start + worker(), stop, workers()):
-        row = item // TEAM
+        row = item // LANES
         loss, shown = losses[row], is_shown(mask, row)
         if (len(out_slope) > 0) & ((loss != loss) | (not shown)):
-            for letter in range(item % TEAM, letters, TEAM):
+            for letter in range(item % LANES, letters, LANES):
                 out_slope[uint64(row * letters + letter)] = real(0)
         out[row] = real(nan) if is_flagged(flag) else loss if shown else real(0)

@@ -1,1 +1,1 @@
-"""What users call: one file a process, one protocol, input checked once at the door."""
+"""What users call: one file a process, one protocol, and input validated once."""

@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from wfverify.backends import draws, rows
+from wfverify.backends.device import Device
 from wfverify.backends.layout import flatten
-from wfverify.backends.place import Place
 from wfverify.kernels import redraws
 from wfverify.kernels.losses import redrawn_letter
 from wfverify.processes.observation import NO_POSTERIOR
@@ -47,20 +47,20 @@ class Discrete(Mutation):
     def __repr__(self) -> str:
         return f"Discrete({self.letters} letters, {self.states} states)"
 
-    def _noise(self, place: Place, tokens: Array, tau: Array, rng: Any, dtype: Any) -> Array:
-        return self.exponential.at(place, tau).draw(rng, tokens)
+    def _noise(self, device: Device, tokens: Array, tau: Array, rng: Any, dtype: Any) -> Array:
+        return self.exponential.at(device, tau).draw(rng, tokens)
 
-    def _read_state(self, place: Place, state: Array, mask: Array | None) -> Array:
-        return inputs.letters(place, state, self.states, "state", mask)
+    def _read_state(self, device: Device, state: Array, mask: Array | None) -> Array:
+        return inputs.letters(device, state, self.states, "state", mask)
 
-    def _observe(self, place: Place, state: Array, tau: Array, dtype: Any) -> "DiscreteObservation":
+    def _observe(self, device: Device, state: Array, tau: Array, dtype: Any) -> "DiscreteObservation":
         shape = np.broadcast_shapes(state.shape, tau.shape)
-        return self._observation(self, place, shape, rows.spread(place, state, shape), tau, dtype)
+        return self._observation(self, device, shape, rows.expand(device, state, shape), tau, dtype)
 
-    def _sample_prior(self, place: Place, shape: tuple[int, ...], tau: float, rng: Any, dtype: Any) -> Array:
+    def _sample_prior(self, device: Device, shape: tuple[int, ...], tau: float, rng: Any, dtype: Any) -> Array:
         below = np.cumsum(self._prior(tau))
-        uniform = draws.uniform(place, inputs.seed_key(rng), shape)
-        return place.xp.asarray(place.xp.searchsorted(place.take(below / below[-1]), uniform, side="right"))
+        uniform = draws.uniform(device, inputs.seed_key(rng), shape)
+        return device.xp.asarray(device.xp.searchsorted(device.take(below / below[-1]), uniform, side="right"))
 
     def _conditional_entropy(self, taus: np.ndarray) -> np.ndarray:
         return self._prior_kl(0.0).mean() - np.array([self._prior_kl(tau).mean() for tau in taus])
@@ -71,7 +71,7 @@ class DiscreteObservation(MutationObservation):
 
     def _log_evidence(self, dtype: np.dtype) -> Array:
         with np.errstate(divide="ignore"):
-            return self.place.take(np.log(self.transitions.columns(self.state)[..., : self.letters]), dtype)
+            return self.device.take(np.log(self.transitions.columns(self.state)[..., : self.letters]), dtype)
 
     def _loss_rate(self, logits: Array, tokens: Array) -> tuple[Array, Array]:
         return self._listed_loss(logits, tokens, [(self.state, 1.0)])
@@ -91,9 +91,9 @@ class RedrawnObservation(DiscreteObservation):
     reads_bfloat16 = True
 
     def _likelihoods(self, dtype: np.dtype, logs: bool) -> Array:
-        place, out = self.place, self.place.xp.empty((*self.shape, self.letters), dtype)
+        device, out = self.device, self.device.xp.empty((*self.shape, self.letters), dtype)
         args = (*self.transitions.timing(self.shape), self.transitions.pi, self.state, logs, out)
-        place.run_rows(redraws.likelihood_rows, self.state.size, self.letters, args, dtype)
+        device.run_rows(redraws.likelihood_rows, self.state.size, self.letters, args, dtype)
         return out
 
     def _log_evidence(self, dtype: np.dtype) -> Array:
@@ -102,20 +102,20 @@ class RedrawnObservation(DiscreteObservation):
     def _features(self) -> Array:
         return self._likelihoods(self.dtype, logs=False)
 
-    def _validate_reachable(self, place: Place, tokens: Array) -> None:
-        flag, state = place.flag(), rows.spread(place, self.state, tokens.shape)
-        mask = place.absent(np.bool_) if self.mask is None else rows.spread(place, self.mask, tokens.shape).ravel()
+    def _validate_reachable(self, device: Device, tokens: Array) -> None:
+        flag, state = device.flag(), rows.expand(device, self.state, tokens.shape)
+        mask = device.absent(np.bool_) if self.mask is None else rows.expand(device, self.mask, tokens.shape).ravel()
         args = (*self.transitions.timing(tokens.shape), self.transitions.pi, state.ravel(), tokens.ravel(), mask, flag)
-        place.run(redraws.validate_reachable, tokens.size, args, 1)
-        place.raise_if(flag, partial(super()._validate_reachable, place, tokens))
+        device.run(redraws.validate_reachable, tokens.size, args, 1)
+        device.raise_if(flag, partial(super()._validate_reachable, device, tokens))
 
     def _loss_rate(self, logits: Array, tokens: Array) -> tuple[Array, Array]:
-        place, tables, dtype = self.place, self.transitions.tables, rows.float_type(logits)
-        slope, logs = rows.softmax(place, logits, tokens=tokens)
-        loss, state = place.xp.empty(tokens.shape, dtype), rows.spread(place, self.state, tokens.shape)
-        pi = place.resident(tables.narrow_pi if dtype == np.float32 else tables.pi)
+        device, tables, dtype = self.device, self.transitions.tables, rows.float_type(logits)
+        slope, logs = rows.softmax(device, logits, tokens=tokens)
+        loss, state = device.xp.empty(tokens.shape, dtype), rows.expand(device, self.state, tokens.shape)
+        pi = device.resident(tables.narrow_pi if dtype == np.float32 else tables.pi)
         args = (*self.transitions.timing(tokens.shape), pi, tokens, state, logs, slope, loss)
-        place.run_rows(redrawn_letter, loss.size, self.letters, args, dtype)
+        device.run_rows(redrawn_letter, loss.size, self.letters, args, dtype)
         return loss, slope
 
 
@@ -123,24 +123,24 @@ class MaskedObservation(RedrawnObservation):
     """For masking, where the loss of a jump is the cross-entropy at each mask, times the rate of unmasking."""
 
     def _loss_rate(self, logits: Array, tokens: Array) -> tuple[Array, Array]:
-        place, state = self.place, rows.spread(self.place, self.state, tokens.shape)
-        weights = place.xp.empty(tokens.shape, rows.float_type(logits))
+        device, state = self.device, rows.expand(self.device, self.state, tokens.shape)
+        weights = device.xp.empty(tokens.shape, rows.float_type(logits))
         args = (self.letters, *self.transitions.timing(tokens.shape), state.ravel(), weights.ravel())
-        place.run(redraws.unmasking_rates, weights.size, args, 1, weights.dtype)
-        slope, loss = rows.softmax(place, logits, tokens=tokens, excess=True, weights=weights)
+        device.run(redraws.unmasking_rates, weights.size, args, 1, weights.dtype)
+        slope, loss = rows.softmax(device, logits, tokens=tokens, excess=True, weights=weights)
         return loss, slope
 
     def _reverse_step(
-        self, place: Place, shape: tuple[int, ...], logits: Array, earlier: Array, guidance: Array | None, rng: Any
+        self, device: Device, shape: tuple[int, ...], logits: Array, earlier: Array, guidance: Array | None, rng: Any
     ) -> Array:
         """Choose the masks that open, and draw letters for those alone. A seed gives the general step's draws."""
         if guidance is not None:
-            return super()._reverse_step(place, shape, logits, earlier, guidance, rng)
-        logits, state = rows.spread(place, logits, (*shape, self.letters)), rows.spread(place, self.state, shape)
-        out, rng, dtype = place.xp.empty(shape, np.int64), inputs.generator(rng), rows.float_type(logits)
-        times = (*self.transitions.timing(shape), *flatten(place, earlier, shape))
+            return super()._reverse_step(device, shape, logits, earlier, guidance, rng)
+        logits, state = rows.expand(device, logits, (*shape, self.letters)), rows.expand(device, self.state, shape)
+        out, rng, dtype = device.xp.empty(shape, np.int64), inputs.generator(rng), rows.float_type(logits)
+        times = (*self.transitions.timing(shape), *flatten(device, earlier, shape))
         args = (inputs.seed_key(rng), inputs.seed_key(rng), *times, logits, state, out)
-        place.run_rows(redraws.unmask, out.size, self.letters, args, dtype, BFLOAT16=logits.dtype == np.uint16)
-        if not place.holds(out >= 0):
+        device.run_rows(redraws.unmask, out.size, self.letters, args, dtype, BFLOAT16=logits.dtype == np.uint16)
+        if not device.holds(out >= 0):
             raise ValueError(NO_POSTERIOR)
         return out

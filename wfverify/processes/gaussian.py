@@ -8,9 +8,10 @@ from numpy.typing import ArrayLike
 
 from wfverify import rates
 from wfverify.backends import draws, rows
+from wfverify.backends.device import HOST, Device
 from wfverify.backends.layout import flatten
 from wfverify.backends.libraries import Library, library_of, tracer_of
-from wfverify.backends.place import HOST, Place, locate
+from wfverify.backends.placement import locate
 from wfverify.hints import Numbers, Rng, SameKind
 from wfverify.kernels.embeddings import embed_letters, evidence_terms
 from wfverify.kernels.losses import embedded_point
@@ -128,29 +129,31 @@ class Gaussian(Process):
         signal, _ = _schedule(library.xp, library.asarray(tau, self.learned))
         return _follow(library, divergence, ((signal * self.learned[library.asarray(tokens)]) ** 2).sum(-1) / 2)
 
-    def _present(self, place: Place) -> Embedding:
+    def _present(self, device: Device) -> Embedding:
         """A learned embedding is read afresh. On a GPU it never passes through the host."""
         if self.learned is None:
             return self._fixed
         if tracer_of(self.learned) is not None:
             raise ValueError("this embedding is being traced: take the times from a Gaussian that was made outside")
-        if not place.on_card:
+        if not device.is_gpu:
             return Embedding(rates.read_embedding(library_of(self.learned).detach(self.learned)))
-        return Embedding(place.take(inputs.finite_rows(place, place.take(self.learned), "embedding", None), np.float64))
+        return Embedding(
+            device.take(inputs.finite_rows(device, device.take(self.learned), "embedding", None), np.float64)
+        )
 
-    def _noise(self, place: Place, tokens: Array, tau: Array, rng: Any, dtype: Any) -> Array:
-        state = draws.normal(place, inputs.seed_key(rng), (*tokens.shape, self.dimensions), dtype)
-        args = (*flatten(place, tau, tokens.shape), place.resident(self._present(place).points), tokens, state)
-        place.run_rows(embed_letters, tokens.size, self.dimensions, args, dtype)
+    def _noise(self, device: Device, tokens: Array, tau: Array, rng: Any, dtype: Any) -> Array:
+        state = draws.normal(device, inputs.seed_key(rng), (*tokens.shape, self.dimensions), dtype)
+        args = (*flatten(device, tau, tokens.shape), device.resident(self._present(device).points), tokens, state)
+        device.run_rows(embed_letters, tokens.size, self.dimensions, args, dtype)
         return state
 
-    def _read_state(self, place: Place, state: Array, mask: Array | None) -> Array:
-        return inputs.finite_rows(place, state, "state", mask)
+    def _read_state(self, device: Device, state: Array, mask: Array | None) -> Array:
+        return inputs.finite_rows(device, state, "state", mask)
 
-    def _observe(self, place: Place, state: Array, tau: Array, dtype: Any) -> "GaussianObservation":
-        embedding = self._present(place)
-        seen = GaussianObservation(embedding, place, state, tau, precision(dtype, state))
-        if place.on_card and self.learned is not None:
+    def _observe(self, device: Device, state: Array, tau: Array, dtype: Any) -> "GaussianObservation":
+        embedding = self._present(device)
+        seen = GaussianObservation(embedding, device, state, tau, precision(dtype, state))
+        if device.is_gpu and self.learned is not None:
             seen.wide = True  # Asking the GPU for the embedding's radius would wait.
         else:
             # Times on a GPU are not read. Before τ_min, the letters that the state confuses lie no closer than then.
@@ -158,8 +161,8 @@ class Gaussian(Process):
             seen.wide = bool(embedding.squared_radius > FLOAT32_LIMIT * 2 * shortest)
         return seen
 
-    def _sample_prior(self, place: Place, shape: tuple[int, ...], tau: float, rng: Any, dtype: Any) -> Array:
-        return draws.normal(place, inputs.seed_key(rng), (*shape, self.dimensions), dtype)
+    def _sample_prior(self, device: Device, shape: tuple[int, ...], tau: float, rng: Any, dtype: Any) -> Array:
+        return draws.normal(device, inputs.seed_key(rng), (*shape, self.dimensions), dtype)
 
     def _prior_kl(self, tau: float) -> np.ndarray:
         left = np.exp(-2 * tau)
@@ -167,8 +170,8 @@ class Gaussian(Process):
         return (left * self._squared_norms() - self.dimensions * (left + log_variance)) / 2
 
     def _squared_norms(self) -> np.ndarray:
-        with locate(self.learned) as place:
-            return place.host((self._present(place).points ** 2).sum(axis=1))
+        with locate(self.learned) as device:
+            return device.host((self._present(device).points ** 2).sum(axis=1))
 
     def _points_for(self, library: Library, like: Array) -> Array:
         return library.asarray(self._fixed.points if self.learned is None else self.learned, like)
@@ -196,56 +199,56 @@ class Gaussian(Process):
 
 
 class GaussianObservation(Observation):
-    def __init__(self, embedding: Embedding, place: Place, state: Array, tau: Array, dtype: Any) -> None:
+    def __init__(self, embedding: Embedding, device: Device, state: Array, tau: Array, dtype: Any) -> None:
         shape = np.broadcast_shapes(state.shape[:-1], tau.shape)
-        super().__init__(place, len(embedding.points), shape, state, tau, dtype)
+        super().__init__(device, len(embedding.points), shape, state, tau, dtype)
         self.embedding = embedding
 
     def _log_evidence(self, dtype: np.dtype) -> Array:
         """`−|x − signal · point|² / (2 variance)`, as one product. Its terms cancel, so it needs float64."""
-        place, embedding, width = self.place, self.embedding, self.state.shape[-1]
-        state = rows.spread(place, self.state, (*self.shape, width)).reshape(-1, width)
-        times, evidence = flatten(place, self.tau, self.shape), place.xp.empty((len(state), self.letters), dtype)
-        for block in blocks(place, *evidence.shape):
-            terms = place.xp.empty((len(state[block]), width + 2))
-            args = (block.start, *times, place.resident(embedding.centre), state[block], terms)
-            place.run_rows(evidence_terms, len(terms), width, args, state.dtype)
-            evidence[block] = product(place, terms, place.resident(embedding.terms).T)
+        device, embedding, width = self.device, self.embedding, self.state.shape[-1]
+        state = rows.expand(device, self.state, (*self.shape, width)).reshape(-1, width)
+        times, evidence = flatten(device, self.tau, self.shape), device.xp.empty((len(state), self.letters), dtype)
+        for block in blocks(device, *evidence.shape):
+            terms = device.xp.empty((len(state[block]), width + 2))
+            args = (block.start, *times, device.resident(embedding.centre), state[block], terms)
+            device.run_rows(evidence_terms, len(terms), width, args, state.dtype)
+            evidence[block] = product(device, terms, device.resident(embedding.terms).T)
         return evidence.reshape(*self.shape, self.letters)
 
     def _loss_rate(self, logits: Array, tokens: Array) -> tuple[Array, Array]:
-        place, dtype, times = self.place, logits.dtype, flatten(self.place, self.tau, tokens.shape)
-        slope, logs = rows.softmax(place, logits, self._evidence(dtype), tokens, excess=True)
-        points = place.resident(self.embedding.narrow_centred if dtype == np.float32 else self.embedding.centred)
-        excess, loss = slope.reshape(-1, self.letters), place.xp.empty(tokens.shape, dtype)
-        for block in blocks(place, *excess.shape):
-            overlaps = product(place, product(place, excess[block], points), points.T)
+        device, dtype, times = self.device, logits.dtype, flatten(self.device, self.tau, tokens.shape)
+        slope, logs = rows.softmax(device, logits, self._evidence(dtype), tokens, excess=True)
+        points = device.resident(self.embedding.narrow_centred if dtype == np.float32 else self.embedding.centred)
+        excess, loss = slope.reshape(-1, self.letters), device.xp.empty(tokens.shape, dtype)
+        for block in blocks(device, *excess.shape):
+            overlaps = product(device, product(device, excess[block], points), points.T)
             known = (array.reshape(-1)[block] for array in (tokens, logs))
             args = (block.start, *times, *known, overlaps, excess[block], loss.reshape(-1)[block])
-            place.run_rows(embedded_point, len(overlaps), self.letters, args, dtype)
+            device.run_rows(embedded_point, len(overlaps), self.letters, args, dtype)
         return loss, slope
 
     def _step_back(self, letter: Array, earlier: Array, rng: np.random.Generator) -> Array:
-        place = self.place
+        device = self.device
         from_state, from_start, variance = self._bridge(earlier)
-        mean = from_state * self.state + from_start * place.resident(self.embedding.points)[letter]
-        state = mean + place.xp.sqrt(variance) * draws.normal(place, inputs.seed_key(rng), mean.shape, np.float64)
+        mean = from_state * self.state + from_start * device.resident(self.embedding.points)[letter]
+        state = mean + device.xp.sqrt(variance) * draws.normal(device, inputs.seed_key(rng), mean.shape, np.float64)
         return state.astype(precision(None, self.state), copy=False)
 
     def _push(self, state: Array, surplus: Array, earlier: Array) -> Array:
         """The bridge's mean is linear in its start, so the surplus moves that start."""
-        place, (_, from_start, _) = self.place, self._bridge(earlier)
-        signal, _ = _schedule(place.xp, place.take(self.tau))
-        moved = product(place, surplus.reshape(-1, self.letters), place.resident(self.embedding.points))
+        device, (_, from_start, _) = self.device, self._bridge(earlier)
+        signal, _ = _schedule(device.xp, device.take(self.tau))
+        moved = product(device, surplus.reshape(-1, self.letters), device.resident(self.embedding.points))
         moved = moved.reshape(*surplus.shape[:-1], -1) - total(surplus)[..., None] * divide(self.state, signal)
-        return (state + (place.take(earlier)[..., None] > 0) * from_start * moved).astype(state.dtype)
+        return (state + (device.take(earlier)[..., None] > 0) * from_start * moved).astype(state.dtype)
 
     def _bridge(self, earlier: Array) -> tuple[Array, ...]:
         """The weights of the present state and of the start in the earlier state's mean, and its variance."""
         signal_before, variance_before = _schedule(np, earlier)
         signal_since, variance_since = _schedule(np, self.tau - earlier)
         parts = (signal_since * variance_before, signal_before * variance_since, variance_before * variance_since)
-        return tuple(self.place.take(part / _schedule(np, self.tau)[1]) for part in parts)
+        return tuple(self.device.take(part / _schedule(np, self.tau)[1]) for part in parts)
 
 
 def _schedule(xp: Any, tau: Array) -> tuple[Array, Array]:

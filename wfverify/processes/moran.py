@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from wfverify.backends import draws
-from wfverify.backends.place import Place
+from wfverify.backends.device import Device
 from wfverify.kernels.lineages import SHORTEST_TIME
 from wfverify.kernels.losses import moran_counts
 from wfverify.processes.shared import inputs
@@ -61,23 +61,25 @@ class Moran(JumpProcess):
     @cached_property
     def time_range(self) -> tuple[float, float]:
         tau_min, tau_max = self.limit.time_range
-        # The start letter is in doubt once half of the individuals have changed, each with a chance of order ψτ.
+        # The start letter is uncertain once half of the individuals have changed, each with a probability of order ψτ.
         few = 0.5 / (self.psi + 4) * 4e-3 ** (1 / np.ceil(self.copies / 2))
         return max(min(tau_min, float(few)), SHORTEST_TIME), tau_max
 
-    def _noise(self, place: Place, tokens: Array, tau: Array, rng: Any, dtype: Any) -> Array:
+    def _noise(self, device: Device, tokens: Array, tau: Array, rng: Any, dtype: Any) -> Array:
         rng = inputs.generator(rng)
-        frequencies = self.limit._noise(place, tokens, tau, rng, np.float64)
-        return draws.multinomial(place, inputs.seed_key(rng), place.xp.full((), self.copies), frequencies)
+        frequencies = self.limit._noise(device, tokens, tau, rng, np.float64)
+        return draws.multinomial(device, inputs.seed_key(rng), device.xp.full((), self.copies), frequencies)
 
-    def _observe(self, place: Place, state: Array, tau: Array, dtype: Any) -> "MoranObservation":
+    def _observe(self, device: Device, state: Array, tau: Array, dtype: Any) -> "MoranObservation":
         density.require_density(self.limit.model)
-        return MoranObservation(self, place, read_counts(place, state, tau, self.copies), tau, inputs.float_type(dtype))
+        return MoranObservation(
+            self, device, read_counts(device, state, tau, self.copies), tau, inputs.float_type(dtype)
+        )
 
-    def _sample_prior(self, place: Place, shape: tuple[int, ...], tau: float, rng: Any, dtype: Any) -> Array:
+    def _sample_prior(self, device: Device, shape: tuple[int, ...], tau: float, rng: Any, dtype: Any) -> Array:
         rng = inputs.generator(rng)
-        frequencies = self.limit._sample_prior(place, shape, tau, rng, np.dtype(np.float64))
-        return draws.multinomial(place, inputs.seed_key(rng), self.copies, frequencies)
+        frequencies = self.limit._sample_prior(device, shape, tau, rng, np.dtype(np.float64))
+        return draws.multinomial(device, inputs.seed_key(rng), self.copies, frequencies)
 
     def _prior_kl(self, tau: float) -> np.ndarray:
         return prior.prior_kl(self.limit.model, tau, partial(prior.count_grid, self.copies))
@@ -92,10 +94,10 @@ class Moran(JumpProcess):
 class MoranObservation(JumpObservation):
     wide = True
 
-    def __init__(self, process: Moran, place: Place, counts: Array, tau: Array, dtype: Any) -> None:
-        super().__init__(place, process.letters, counts.shape[:-1], counts, tau, dtype)
+    def __init__(self, process: Moran, device: Device, counts: Array, tau: Array, dtype: Any) -> None:
+        super().__init__(device, process.letters, counts.shape[:-1], counts, tau, dtype)
         self.process = process
-        self._arguments = (place, process.psi, process.alpha, counts, process.copies, tau)
+        self._arguments = (device, process.psi, process.alpha, counts, process.copies, tau)
         # With the share of each letter's likelihood that it gains with one individual more.
         self.logs, self.gained = density.count_evidence(*self._arguments)
 
@@ -108,11 +110,11 @@ class MoranObservation(JumpObservation):
         return self.logs.astype(dtype, copy=False)
 
     def _loss_rate(self, logits: Array, tokens: Array) -> tuple[Array, Array]:
-        alpha = self.place.resident(self.process.alpha)
+        alpha = self.device.resident(self.process.alpha)
         return self._summed_over_pairs(moran_counts, logits, tokens, (alpha,), self.lost, self.gained)
 
     def _reverse_jumps(self, posterior: Array) -> tuple[Array, Array]:
-        xp, counts, alpha = self.place.xp, self.state, self.place.resident(self.process.alpha)
+        xp, counts, alpha = self.device.xp, self.state, self.device.resident(self.process.alpha)
         check_pairs(counts)
         factor = 1 - (posterior * self.lost)[..., :, None] + (posterior * self.gained)[..., None, :]
         rates = counts[..., :, None] * (alpha + counts)[..., None, :] / 2 * factor * (1 - xp.eye(len(alpha)))
@@ -121,4 +123,4 @@ class MoranObservation(JumpObservation):
 
     def _step_back(self, letter: Array, earlier: Array, rng: np.random.Generator) -> Array:
         model, copies = self.process.limit.model, self.process.copies
-        return bridge.step_counts_back(model, self.place, letter, self.state, self.tau, earlier, rng, copies)
+        return bridge.step_counts_back(model, self.device, letter, self.state, self.tau, earlier, rng, copies)

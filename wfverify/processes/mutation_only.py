@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from wfverify.backends import draws, rows
-from wfverify.backends.place import Place
+from wfverify.backends.device import Device
 from wfverify.kernels.losses import redrawn_counts
 from wfverify.processes.shared import inputs
 from wfverify.processes.shared.algebra import Array, total
@@ -44,18 +44,18 @@ class MutationOnly(Mutation):
     def __repr__(self) -> str:
         return f"MutationOnly({self.letters} letters, {self.states} states, copies={self.copies})"
 
-    def _noise(self, place: Place, tokens: Array, tau: Array, rng: Any, dtype: Any) -> Array:
-        chances = self.exponential.at(place, tau).rows(tokens)
-        return draws.multinomial(place, inputs.seed_key(rng), place.xp.full((), self.copies), chances)
+    def _noise(self, device: Device, tokens: Array, tau: Array, rng: Any, dtype: Any) -> Array:
+        probabilities = self.exponential.at(device, tau).rows(tokens)
+        return draws.multinomial(device, inputs.seed_key(rng), device.xp.full((), self.copies), probabilities)
 
-    def _observe(self, place: Place, state: Array, tau: Array, dtype: Any) -> "CountObservation":
-        counts = read_counts(place, state, tau, self.copies)
+    def _observe(self, device: Device, state: Array, tau: Array, dtype: Any) -> "CountObservation":
+        counts = read_counts(device, state, tau, self.copies)
         redrawn = self.arrivals is not None and self.arrivals.all() and self.states == self.letters
-        return (RedrawnCounts if redrawn else CountObservation)(self, place, counts.shape[:-1], counts, tau, dtype)
+        return (RedrawnCounts if redrawn else CountObservation)(self, device, counts.shape[:-1], counts, tau, dtype)
 
-    def _sample_prior(self, place: Place, shape: tuple[int, ...], tau: float, rng: Any, dtype: Any) -> Array:
-        prior = place.xp.broadcast_to(place.take(self._prior(tau)), (*shape, self.states))
-        return draws.multinomial(place, inputs.seed_key(rng), self.copies, prior)
+    def _sample_prior(self, device: Device, shape: tuple[int, ...], tau: float, rng: Any, dtype: Any) -> Array:
+        prior = device.xp.broadcast_to(device.take(self._prior(tau)), (*shape, self.states))
+        return draws.multinomial(device, inputs.seed_key(rng), self.copies, prior)
 
     def _blank_state(self) -> np.ndarray:
         return all_of_one(self.states, self.copies)
@@ -66,37 +66,37 @@ class CountObservation(MutationObservation):
 
     @cached_property
     def _groups(self) -> list[tuple[Array, Array]]:
-        return [(state, count[..., None]) for state, count in occupied(self.place, self.state)]
+        return [(state, count[..., None]) for state, count in occupied(self.device, self.state)]
 
     def _log_evidence(self, dtype: np.dtype) -> Array:
         if dtype != np.float64:
             return self._evidence(np.float64).astype(dtype)
-        xp, counts = self.place.xp, self.state
+        xp, counts = self.device.xp, self.state
         # Measured from the best fit to the counts, the evidence for likely letters stays small for any `copies`.
         logs = -total(counts * xp.log(xp.maximum(counts, 1) / self.process.copies))[..., None]
         for state, count in self._groups:
-            chances = self.transitions.columns(state)[..., : self.letters]
-            logs = logs + count * xp.where(chances > 0, xp.log(chances + 1e-300), RULED_OUT)
+            probabilities = self.transitions.columns(state)[..., : self.letters]
+            logs = logs + count * xp.where(probabilities > 0, xp.log(probabilities + 1e-300), RULED_OUT)
         return xp.where(logs < RULED_OUT / 2, -np.inf, logs)
 
     def _loss_rate(self, logits: Array, tokens: Array) -> tuple[Array, Array]:
         return self._listed_loss(logits, tokens, self._groups)
 
     def _reverse_jumps(self, posterior: Array) -> tuple[Array, Array]:
-        xp, states = self.place.xp, self.process.states
+        xp, states = self.device.xp, self.process.states
         check_pairs(self.state)
         scores = [self.transitions.push(self._over_likelihood(posterior, xp.asarray(held))) for held in range(states)]
         leaving, joined = self.state[..., :, None], self.state[..., None, :] + 1
         score = xp.stack(scores, axis=-2) * leaving / joined * (1 - xp.eye(states))
-        return score, joined * self.place.resident(self.process.rates.into)
+        return score, joined * self.device.resident(self.process.rates.into)
 
     def _step_back(self, letter: Array, earlier: Array, rng: np.random.Generator) -> Array:
-        place, (first_leg, since) = self.place, self._legs(earlier)
+        device, (first_leg, since) = self.device, self._legs(earlier)
         before = first_leg.rows(letter)
-        counts = place.xp.zeros(before.shape, np.int64)
+        counts = device.xp.zeros(before.shape, np.int64)
         for state, count in self._groups:
-            weights = place.xp.where(count > 0, before * since.columns(state), 1)
-            counts += draws.multinomial(place, inputs.seed_key(rng), count[..., 0], weights)
+            weights = device.xp.where(count > 0, before * since.columns(state), 1)
+            counts += draws.multinomial(device, inputs.seed_key(rng), count[..., 0], weights)
         return counts
 
 
@@ -104,7 +104,7 @@ class RedrawnCounts(CountObservation):
     """For uniform and `towards` rates with no zero in π. A letter's evidence rests on its own count alone."""
 
     def _log_evidence(self, dtype: np.dtype) -> Array:
-        xp, redraws = self.place.xp, self.transitions
+        xp, redraws = self.device.xp, self.transitions
         arrived = redraws.moved[..., None] * redraws.pi
         logs = self.state * xp.log1p(redraws.keep[..., None] / xp.maximum(arrived, 1e-300))
         logs -= logs.max(axis=-1, keepdims=True)
@@ -112,7 +112,7 @@ class RedrawnCounts(CountObservation):
         return logs.astype(dtype, copy=False)
 
     def _loss_rate(self, logits: Array, tokens: Array) -> tuple[Array, Array]:
-        place, redraws = self.place, self.transitions
-        shares = (rows.spread(place, array, tokens.shape) for array in (redraws.keep, redraws.moved))
+        device, redraws = self.device, self.transitions
+        shares = (rows.expand(device, array, tokens.shape) for array in (redraws.keep, redraws.moved))
         rates = (redraws.speed * redraws.pi, redraws.pi, *shares)
         return self._summed_over_pairs(redrawn_counts, logits, tokens, rates)

@@ -7,8 +7,9 @@ from typing import Any, ClassVar
 import numpy as np
 
 from wfverify.backends import draws, rows
+from wfverify.backends.device import Device
 from wfverify.backends.libraries import PLAIN, owner_of
-from wfverify.backends.place import Place, locate
+from wfverify.backends.placement import locate
 from wfverify.kernels.validation import finish_loss
 from wfverify.processes.shared import inputs
 from wfverify.processes.shared.algebra import Array, divide, pick, total
@@ -30,10 +31,10 @@ class Observation(ABC):
     """The loss takes bfloat16 logits as they are. See `rows.float_type`."""
 
     def __init__(
-        self, place: Place, letters: int, shape: tuple[int, ...], state: Array, tau: Array, dtype: Any
+        self, device: Device, letters: int, shape: tuple[int, ...], state: Array, tau: Array, dtype: Any
     ) -> None:
         """`shape` is that of the positions, and `dtype` that of the evidence. `tau` may have stayed on the host."""
-        self.place, self.letters, self.shape = place, letters, shape
+        self.device, self.letters, self.shape = device, letters, shape
         self.state, self.tau, self.dtype = state, tau, np.dtype(dtype)
         self.mask: Array | None = None
         self._known: dict[np.dtype, Array] = {}
@@ -55,17 +56,17 @@ class Observation(ABC):
         return state
 
     def _features(self) -> Array:
-        return rows.softmax(self.place, self._evidence(self.dtype))[0]
+        return rows.softmax(self.device, self._evidence(self.dtype))[0]
 
-    def _validate_reachable(self, place: Place, tokens: Array) -> None:
+    def _validate_reachable(self, device: Device, tokens: Array) -> None:
         """Refuse tokens from which the state cannot have come. They have the whole leading shape."""
-        evidence = rows.spread(place, self._evidence(np.float64), (*tokens.shape, self.letters))
-        good = pick(place, evidence, tokens) > -np.inf
-        if not place.holds(good if self.mask is None else good | ~self.mask):
+        evidence = rows.expand(device, self._evidence(np.float64), (*tokens.shape, self.letters))
+        good = pick(device, evidence, tokens) > -np.inf
+        if not device.holds(good if self.mask is None else good | ~self.mask):
             raise ValueError("state cannot come from tokens in the time tau: pass the tokens that were noised")
 
     def _reconstruction(self, logits: Array, tokens: Array) -> tuple[Array, Array]:
-        slope, logs = rows.softmax(self.place, logits, self._evidence(rows.float_type(logits)), tokens, excess=True)
+        slope, logs = rows.softmax(self.device, logits, self._evidence(rows.float_type(logits)), tokens, excess=True)
         return 0 - logs, slope  # Never a negative zero.
 
     def _evidence(self, dtype: Any) -> Array:
@@ -75,15 +76,15 @@ class Observation(ABC):
         return self._known[dtype]
 
     def evidence(self) -> Array:
-        with self._beside() as place:
-            return place.give(self._evidence(self.dtype), self.mask)
+        with self._beside() as device:
+            return device.give(self._evidence(self.dtype), self.mask)
 
     def features(self, shown: Array | None) -> Array:
-        with self._beside(shown) as place:
+        with self._beside(shown) as device:
             if shown is not None:
-                shown = read_mask(place, shown, self.shape)
+                shown = read_mask(device, shown, self.shape)
             mask = self.mask if shown is None else shown if self.mask is None else shown & self.mask
-            return place.give(self._features(), mask, 1 / self.letters)
+            return device.give(self._features(), mask, 1 / self.letters)
 
     def loss_rate(self, logits: Array, tokens: Array, sloped: bool) -> tuple[Array, ...]:
         return self._score(self._loss_rate, self.wide, logits, tokens, sloped)
@@ -92,27 +93,27 @@ class Observation(ABC):
         return self._score(self._reconstruction, False, logits, tokens, sloped)
 
     def posterior(self, logits: Array, guidance: Array | None) -> Array:
-        with self._beside(logits) as place:
-            return place.give(self._posterior(place, self._read_logits(place, logits), guidance)[0])
+        with self._beside(logits) as device:
+            return device.give(self._posterior(device, self._read_logits(device, logits), guidance)[0])
 
     def reverse_step(self, logits: Array, earlier: Array, guidance: Array | None, rng: Any) -> Array:
-        with self._beside(logits) as place:
-            logits = self._read_logits(place, logits)
-            earlier = inputs.times(place, earlier, "earlier", shortest=0.0)
+        with self._beside(logits) as device:
+            logits = self._read_logits(device, logits)
+            earlier = inputs.times(device, earlier, "earlier", shortest=0.0)
             shape = inputs.common_shape(logits=logits.shape[:-1], state=self.shape, earlier=earlier.shape)
             if not (isinstance(earlier, np.ndarray) and isinstance(self.tau, np.ndarray)):
-                earlier, self.tau = place.take(earlier), place.take(self.tau)
-            if not place.holds(good := (earlier <= self.tau) & (self.tau < np.inf)):
+                earlier, self.tau = device.take(earlier), device.take(self.tau)
+            if not device.holds(good := (earlier <= self.tau) & (self.tau < np.inf)):
                 raise ValueError("a reverse step needs earlier <= tau, and a finite tau")
-            earlier, rng = place.mend(good, earlier, 0.0), place.seeded(rng)
-            return place.give(self._reverse_step(place, shape, logits, earlier, guidance, rng))
+            earlier, rng = device.replace_invalid(good, earlier, 0.0), device.seeded(rng)
+            return device.give(self._reverse_step(device, shape, logits, earlier, guidance, rng))
 
     def _reverse_step(
-        self, place: Place, shape: tuple[int, ...], logits: Array, earlier: Array, guidance: Array | None, rng: Any
+        self, device: Device, shape: tuple[int, ...], logits: Array, earlier: Array, guidance: Array | None, rng: Any
     ) -> Array:
         """Draw a letter from the posterior, and then the bridge to it."""
-        (posterior, surplus), rng = self._posterior(place, logits, guidance), inputs.generator(rng)
-        letter = draws.categorical(place, inputs.seed_key(rng), rows.spread(place, posterior, (*shape, self.letters)))
+        (posterior, surplus), rng = self._posterior(device, logits, guidance), inputs.generator(rng)
+        letter = draws.categorical(device, inputs.seed_key(rng), rows.expand(device, posterior, (*shape, self.letters)))
         state = self._step_back(letter, earlier, rng)
         return state if surplus is None else self._push(state, surplus, earlier)
 
@@ -125,74 +126,72 @@ class Observation(ABC):
         sloped: bool,
     ) -> tuple[Array, ...]:
         """A term of the loss and, if `sloped`, its slope. They are float32 at least, and 0 at padding."""
-        with self._beside(logits, tokens) as place:
+        with self._beside(logits, tokens) as device:
             logits, tokens = (
-                self._read_logits(place, logits),
-                inputs.letters(place, tokens, self.letters, mask=self.mask),
+                self._read_logits(device, logits),
+                inputs.letters(device, tokens, self.letters, mask=self.mask),
             )
             shape = inputs.common_shape(logits=logits.shape[:-1], tokens=tokens.shape, state=self.shape)
             dtype, working = rows.float_type(logits), np.float64 if wide else None
             logits, tokens = (
-                rows.spread(place, logits, (*shape, self.letters), working),
-                rows.spread(place, tokens, shape),
+                rows.expand(device, logits, (*shape, self.letters), working),
+                rows.expand(device, tokens, shape),
             )
             if self.rules_out:
-                self._validate_reachable(place, tokens)
+                self._validate_reachable(device, tokens)
             with np.errstate(invalid="ignore"):
                 unfinished, slope = term(logits, tokens)
-            loss = place.xp.empty(shape, dtype)
-            slope = place.take(slope, dtype) if sloped else place.absent(dtype)
-            mask = place.absent(np.bool_) if self.mask is None else rows.spread(place, self.mask, shape)
-            args = (mask, place.optional(place.unread, np.int32), place.take(unfinished, dtype), loss, slope)
-            place.run_rows(finish_loss, loss.size, self.letters, args, dtype, cost=0)
-            return (place.library.wrap(loss), place.library.wrap(slope)) if sloped else (place.library.wrap(loss),)
+            loss = device.xp.empty(shape, dtype)
+            slope = device.take(slope, dtype) if sloped else device.absent(dtype)
+            mask = device.absent(np.bool_) if self.mask is None else rows.expand(device, self.mask, shape)
+            args = (mask, device.optional(device.unread, np.int32), device.take(unfinished, dtype), loss, slope)
+            device.run_rows(finish_loss, loss.size, self.letters, args, dtype, cost=0)
+            return (device.library.wrap(loss), device.library.wrap(slope)) if sloped else (device.library.wrap(loss),)
 
-    def _beside(self, *values: Any) -> Place:
-        """The place for a call with further arguments. Bad input to `observe` spoils it, but not the reverse."""
-        place = locate(*values, self.state)
-        if place.library is PLAIN:
-            place.library = self.place.library
-        self.place.waits = place.waits  # `no_wait` may have begun or ended since `observe`.
-        if self.place.unread is not None:
-            place.inherit(self.place.unread)
-        return place
+    def _beside(self, *values: Any) -> Device:
+        """The device for a call with further arguments. Bad input to `observe` spoils it, but not the reverse."""
+        device = locate(*values, self.state)
+        if device.library is PLAIN:
+            device.library = self.device.library
+        self.device.waits = device.waits  # `no_wait` may have begun or ended since `observe`.
+        if self.device.unread is not None:
+            device.inherit(self.device.unread)
+        return device
 
-    def _posterior(self, place: Place, logits: Array, guidance: Array | None) -> tuple[Array, Array | None]:
+    def _posterior(self, device: Device, logits: Array, guidance: Array | None) -> tuple[Array, Array | None]:
         """The guided posterior, and what had to be cut from it to leave probabilities."""
-        xp, evidence = place.xp, self._evidence(np.float64)
-        if logits.dtype == np.uint16:
-            logits = (logits.astype(np.uint32) << 16).view(np.float32)
+        xp, evidence = device.xp, self._evidence(np.float64)
         shape = (*inputs.common_shape(logits=logits.shape[:-1], state=self.shape), self.letters)
         if self.mask is not None:
-            place.fill_rows(evidence, self.mask, 0.0)
-        posterior, logs = rows.softmax(place, rows.spread(place, logits, shape, np.float64), evidence)
+            device.fill_rows(evidence, self.mask, 0.0)
+        posterior, logs = rows.softmax(device, rows.expand(device, rows.widened(logits), shape, np.float64), evidence)
         good = defined = ~xp.isnan(logs) if self.mask is None else ~(xp.isnan(logs) & self.mask)
         if guidance is not None:
-            guidance = place.take(guidance, np.float64)
+            guidance = device.take(guidance, np.float64)
             if guidance.shape not in (shape, (*self.shape, self.letters)):
                 raise ValueError(f"guidance must have the evidence's shape {shape}; got {guidance.shape}")
             good = defined & xp.isfinite(total(guidance))
-        if not place.holds(good):
+        if not device.holds(good):
             if defined.all():
                 raise ValueError("guidance must be finite")
             raise ValueError(NO_POSTERIOR)
-        if self.mask is not None or not place.waits:
-            place.fill_rows(posterior, place.take(~xp.isnan(logs)), 1 / self.letters)
+        if self.mask is not None or not device.waits:
+            device.fill_rows(posterior, device.take(~xp.isnan(logs)), 1 / self.letters)
         if guidance is None:
             return posterior, None
-        guided = posterior + place.mend(good[..., None], guidance, 0.0)
+        guided = posterior + device.replace_invalid(good[..., None], guidance, 0.0)
         # The tiny term is for guidance that would cut every letter.
         allowed = xp.where(posterior > 0, xp.maximum(guided, 0) + 1e-100 * posterior, 0)
         allowed = divide(allowed, total(allowed)[..., None])
         return allowed, guided - allowed
 
-    def _read_logits(self, place: Place, logits: Array) -> Array:
+    def _read_logits(self, device: Device, logits: Array) -> Array:
         """As floats or, if the class reads them so, as the bits of bfloat16."""
         if self.reads_bfloat16 and (bits := owner_of(logits).bfloat16_bits(logits)) is not None:
-            logits = place.take(bits)
+            logits = device.take(bits)
         else:
-            logits = inputs.numbers(place, "logits", logits)
-            logits = place.take(logits, np.float32 if logits.dtype in (np.float16, np.float32) else np.float64)
+            logits = inputs.numbers(device, "logits", logits)
+            logits = device.take(logits, np.float32 if logits.dtype in (np.float16, np.float32) else np.float64)
         if logits.shape[-1:] != (self.letters,):
             raise ValueError(f"logits must have {self.letters} letters on their last axis; got shape {logits.shape}")
         return logits
@@ -203,8 +202,8 @@ def precision(dtype: Any, points: Array) -> np.dtype:
     return inputs.float_type(np.float32 if dtype is None and points.dtype == np.float32 else dtype)
 
 
-def read_mask(place: Place, mask: Array, shape: tuple[int, ...], name: str = "mask") -> Array:
-    read: Array = inputs.mask(place, mask, name)
+def read_mask(device: Device, mask: Array, shape: tuple[int, ...], name: str = "mask") -> Array:
+    read: Array = inputs.mask(device, mask, name)
     if read.shape != tuple(shape):
         raise ValueError(f"{name} must have the shape {tuple(shape)}; got {read.shape}")
     return read

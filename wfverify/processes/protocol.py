@@ -8,9 +8,10 @@ import numpy as np
 from scipy.special import logsumexp
 
 from wfverify.backends import rows
+from wfverify.backends.device import HOST, Device
 from wfverify.backends.libraries import Library, library_of
 from wfverify.backends.libraries.plain import ResultType
-from wfverify.backends.place import HOST, Place, locate
+from wfverify.backends.placement import locate
 from wfverify.hints import AnyArray, Numbers, Rng, SameKind
 from wfverify.processes.observation import Observation, read_mask
 from wfverify.processes.shared import deferred, inputs, times
@@ -84,15 +85,15 @@ class Process(ABC):
         """Raise a ValueError that says why, if the state never becomes independent of its start."""
 
     @abstractmethod
-    def _noise(self, place: Place, tokens: Array, tau: Array, rng: Any, dtype: Any) -> Array:
+    def _noise(self, device: Device, tokens: Array, tau: Array, rng: Any, dtype: Any) -> Array:
         """`tokens` has the whole leading shape. `tau` may have stayed on the host."""
 
     @abstractmethod
-    def _observe(self, place: Place, state: Array, tau: Array, dtype: Any) -> Observation:
+    def _observe(self, device: Device, state: Array, tau: Array, dtype: Any) -> Observation:
         """`state` is as `_read_state` returns it. `dtype` is the caller's choice, or None."""
 
     @abstractmethod
-    def _sample_prior(self, place: Place, shape: tuple[int, ...], tau: float, rng: Any, dtype: Any) -> Array: ...
+    def _sample_prior(self, device: Device, shape: tuple[int, ...], tau: float, rng: Any, dtype: Any) -> Array: ...
 
     @abstractmethod
     def _prior_kl(self, tau: float) -> np.ndarray:
@@ -127,12 +128,12 @@ class Process(ABC):
         array([[0, 1, 2],
                [4, 4, 4]])
         """
-        with locate(tokens, tau, mask) as place:
-            tokens = inputs.letters(place, tokens, self.letters, mask=inputs.mask(place, mask))
-            tau = inputs.times(place, tau, shortest=self.shortest_time)
-            tokens = rows.spread(place, tokens, inputs.common_shape(tokens=tokens.shape, tau=tau.shape))
-            rng = place.seeded(rng, library_of(self.learned))
-            return place.give(self._noise(place, tokens, tau, rng, inputs.float_type(dtype)))
+        with locate(tokens, tau, mask) as device:
+            tokens = inputs.letters(device, tokens, self.letters, mask=inputs.mask(device, mask))
+            tau = inputs.times(device, tau, shortest=self.shortest_time)
+            tokens = rows.expand(device, tokens, inputs.common_shape(tokens=tokens.shape, tau=tau.shape))
+            rng = device.seeded(rng, library_of(self.learned))
+            return device.give(self._noise(device, tokens, tau, rng, inputs.float_type(dtype)))
 
     def observe(self, state: Numbers, tau: Numbers, *, dtype: Any = None, mask: Numbers | None = None) -> Observed:
         """The state with its evidence, computed once for the features, the loss and the reverse step.
@@ -313,9 +314,9 @@ class Process(ABC):
         (2, 5, 1)
         """
         shape = inputs.common_shape(shape)
-        with locate(like) as place:
-            rng = place.seeded(rng)
-            return place.give(self._sample_prior(place, shape, self._prior_time(tau), rng, inputs.float_type(dtype)))
+        with locate(like) as device:
+            rng = device.seeded(rng)
+            return device.give(self._sample_prior(device, shape, self._prior_time(tau), rng, inputs.float_type(dtype)))
 
     @deferred.traceable(_divergence_type, "tokens", "learned")
     def prior_kl(self, tokens: Numbers, tau: float | None = None) -> SameKind:
@@ -337,9 +338,9 @@ class Process(ABC):
         >>> bool(Discrete(rates.uniform(4)).prior_kl(0) < 1e-6)
         True
         """
-        with locate(tokens) as place:
-            tokens = inputs.letters(place, tokens, self.letters)
-            return place.give(place.xp.asarray(place.take(self._prior_kl(self._prior_time(tau)))[tokens]))
+        with locate(tokens) as device:
+            tokens = inputs.letters(device, tokens, self.letters)
+            return device.give(device.xp.asarray(device.take(self._prior_kl(self._prior_time(tau)))[tokens]))
 
     def _conditional_entropy(self, taus: np.ndarray) -> np.ndarray:
         """Roughly the entropy of an evenly drawn letter given its state, at each time. It only places the times."""
@@ -390,12 +391,12 @@ class Process(ABC):
         self.check_forgets()
         return self.time_range[1] if tau is None else times.read_end(tau, "tau", self.shortest_time)
 
-    def _read_state(self, place: Place, state: Array, mask: Array | None) -> Array:
+    def _read_state(self, device: Device, state: Array, mask: Array | None) -> Array:
         """The state, with a valid one wherever the mask is False. A process may check the values here too."""
         if mask is None:
             return state
         shown = mask.reshape(mask.shape + (1,) * len(self.state_axes))
-        return place.xp.where(shown, state, place.resident(self._blank).astype(state.dtype, copy=False))
+        return device.xp.where(shown, state, device.resident(self._blank).astype(state.dtype, copy=False))
 
     @cached_property
     def _blank(self) -> np.ndarray:
@@ -405,15 +406,15 @@ class Process(ABC):
         self, state: Array, tau: Array, dtype: Any, mask: Array | None, logits: Array = None
     ) -> Observation:
         """Validate the arguments of `observe`, on the device that holds any of them or the logits."""
-        with locate(state, tau, mask, logits) as place:
-            state = place.take(inputs.numbers(place, "state", state))
+        with locate(state, tau, mask, logits) as device:
+            state = device.take(inputs.numbers(device, "state", state))
             positions = state.ndim - len(self.state_axes)
             if state.shape[positions:] != self.state_axes or positions < 0:
                 raise ValueError(f"state must have shape (..., {self.state_axes[0]}); got {state.shape}")
-            tau = inputs.times(place, tau, shortest=self.shortest_time, zero=self.observable_at_zero)
+            tau = inputs.times(device, tau, shortest=self.shortest_time, zero=self.observable_at_zero)
             shape = inputs.common_shape(state=state.shape[:positions], tau=tau.shape)
             if mask is not None:
-                mask, state = read_mask(place, mask, shape), rows.spread(place, state, shape + self.state_axes)
-            seen = self._observe(place, self._read_state(place, state, mask), tau, dtype)
+                mask, state = read_mask(device, mask, shape), rows.expand(device, state, shape + self.state_axes)
+            seen = self._observe(device, self._read_state(device, state, mask), tau, dtype)
             seen.mask = mask
             return seen

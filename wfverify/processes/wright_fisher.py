@@ -7,9 +7,10 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from wfverify.backends import rows
+from wfverify.backends.device import Device
 from wfverify.backends.libraries import Library, library_of
 from wfverify.backends.libraries.plain import ResultType
-from wfverify.backends.place import Place, locate
+from wfverify.backends.placement import locate
 from wfverify.hints import Numbers, Rng, SameKind
 from wfverify.kernels.evidence import EVIDENCE, LINEAGES, LOG_INPUT
 from wfverify.kernels.lineages import SHORTEST_TIME
@@ -123,12 +124,12 @@ class WrightFisher(Process):
         >>> WrightFisher(4.0, [0.25] * 4).noise([[0, 1, 2], [3, 2, 1]], [[0.1], [0.5]], rng=0).shape
         (2, 3, 4)
         """
-        with locate(tokens, tau, mask) as place:
-            tokens = inputs.letters(place, tokens, self.letters, mask=inputs.mask(place, mask))
-            tau = inputs.times(place, tau)
+        with locate(tokens, tau, mask) as device:
+            tokens = inputs.letters(device, tokens, self.letters, mask=inputs.mask(device, mask))
+            tau = inputs.times(device, tau)
             shape = inputs.common_shape(size, tokens=tokens.shape, tau=tau.shape)
-            return place.give(
-                neutral.forward(self.model, place, tokens, tau, shape, place.seeded(rng), dtype, **options)
+            return device.give(
+                neutral.forward(self.model, device, tokens, tau, shape, device.seeded(rng), dtype, **options)
             )
 
     @deferred.at_once
@@ -182,19 +183,19 @@ class WrightFisher(Process):
         >>> print(f"{x[:, 0].mean():.1f}")  # how often the fitter letter takes over
         0.6
         """
-        with locate(x0, tau) as place:
-            x0, tokens = inputs.classified_points(place, x0, self.letters, "x0")
-            tau = inputs.times(place, tau)
+        with locate(x0, tau) as device:
+            x0, tokens = inputs.classified_points(device, x0, self.letters, "x0")
+            tau = inputs.times(device, tau)
             shape = inputs.common_shape(size, x0=x0.shape[:-1], tau=tau.shape)
             if selection is None and epochs is None:
-                starts, rng = place.take(x0, np.float64) if tokens is None else tokens, place.seeded(rng)
-                return place.give(
-                    neutral.forward(self.model, place, starts, tau, shape, rng, dtype, method, steps, log)
+                starts, rng = device.take(x0, np.float64) if tokens is None else tokens, device.seeded(rng)
+                return device.give(
+                    neutral.forward(self.model, device, starts, tau, shape, rng, dtype, method, steps, log)
                 )
-            taus, dtype = place.host(tau)[..., None], inputs.float_type(dtype)
+            taus, dtype = device.host(tau)[..., None], inputs.float_type(dtype)
             history = History(self.model, selection, epochs, taus, method, steps)
-            return place.give(
-                history.follow(place, x0, shape, inputs.host_generator(place, rng), dtype, log)[..., 0, :]
+            return device.give(
+                history.follow(device, x0, shape, inputs.host_generator(device, rng), dtype, log)[..., 0, :]
             )
 
     @deferred.at_once
@@ -234,9 +235,9 @@ class WrightFisher(Process):
         >>> wf.path([0.3, 0.7], [0.1, 0.2, 0.4], size=5, epochs=[(0.15, 0.1), (0.25, 1.0)], rng=0).shape
         (5, 3, 2)
         """
-        with locate(x0, taus) as place:
-            x0 = inputs.points(place, x0, self.letters, "x0")
-            taus, dtype = place.host(inputs.times(place, taus, "taus")), inputs.float_type(dtype)
+        with locate(x0, taus) as device:
+            x0 = inputs.points(device, x0, self.letters, "x0")
+            taus, dtype = device.host(inputs.times(device, taus, "taus")), inputs.float_type(dtype)
             if taus.ndim == 0:
                 raise ValueError(f"taus must list times along its last axis, got the one number {taus}")
             rising = np.ones(taus.shape, bool)
@@ -245,7 +246,7 @@ class WrightFisher(Process):
                 raise inputs.refuse("taus", "rise along the last axis, with nothing after infinity", taus, rising)
             shape = inputs.common_shape(size, x0=x0.shape[:-1], taus=taus.shape[:-1])
             history = History(self.model, selection, epochs, taus, method, steps)
-            return place.give(history.follow(place, x0, shape, inputs.host_generator(place, rng), dtype, log))
+            return device.give(history.follow(device, x0, shape, inputs.host_generator(device, rng), dtype, log))
 
     @deferred.at_once
     def bridge(
@@ -282,19 +283,19 @@ class WrightFisher(Process):
         >>> wf.bridge([0.1, 0.9], [0.9, 0.1], 1e-6, 1e-6, rng=0).round(2)
         array([0.5, 0.5])
         """
-        with locate(x0, x1, before, after) as place:
-            x0, tokens = inputs.classified_points(place, x0, self.letters, "x0")
-            x1 = inputs.points(place, x1, self.letters, "x1")
-            before, after = inputs.times(place, before, "before"), inputs.times(place, after, "after")
+        with locate(x0, x1, before, after) as device:
+            x0, tokens = inputs.classified_points(device, x0, self.letters, "x0")
+            x1 = inputs.points(device, x1, self.letters, "x1")
+            before, after = inputs.times(device, before, "before"), inputs.times(device, after, "after")
             shape = inputs.common_shape(
                 size, x0=x0.shape[:-1], x1=x1.shape[:-1], before=before.shape, after=after.shape
             )
             dtype = inputs.float_type(dtype)
-            bridge.check_joined(self.model, place, x0, x1, before, after)
-            starts = place.take(x0, np.float64) if tokens is None else tokens
-            rng = inputs.generator(place.seeded(rng))
-            state = bridge.between(self.model, place, starts, x1, before, after, shape, rng, dtype, bool(log))
-            return place.give(state)
+            bridge.check_joined(self.model, device, x0, x1, before, after)
+            starts = device.take(x0, np.float64) if tokens is None else tokens
+            rng = inputs.generator(device.seeded(rng))
+            state = bridge.between(self.model, device, starts, x1, before, after, shape, rng, dtype, bool(log))
+            return device.give(state)
 
     @deferred.at_once
     def lineage_logpmf(self, m: Numbers, tau: Numbers) -> SameKind:
@@ -318,17 +319,17 @@ class WrightFisher(Process):
         >>> process.lineage_logpmf([0, 1, 2], 1.0).round(3)
         array([-0.882, -0.783, -2.129])
         """
-        with locate(m, tau) as place:
-            m = place.host(inputs.numbers(place, "m", m)).astype(np.float64)
+        with locate(m, tau) as device:
+            m = device.host(inputs.numbers(device, "m", m)).astype(np.float64)
             if not (good := m <= MOST_LINEAGES).all():
                 raise inputs.refuse("m", f"be a count up to {MOST_LINEAGES:g}", m, good)
-            tau = place.host(inputs.times(place, tau))
+            tau = device.host(inputs.times(device, tau))
             result = np.full(inputs.common_shape(m=m.shape, tau=tau.shape), -np.inf)
             m, tau = np.broadcast_arrays(m, tau)
             ordinary = (m >= 0) & (m == np.floor(m)) & (tau > 0) & (tau < np.inf)
             result[ordinary] = log_pmf_in_bulk(m[ordinary], tau[ordinary], self.psi)
             result[(tau == np.inf) & (m == (self.psi == 0))] = 0
-            return place.give(place.take(result))[()]
+            return device.give(device.take(result))[()]
 
     def log_evidence(self, x: Numbers, tau: Numbers, *, log_input: bool = False, dtype: Any = None) -> SameKind:
         """log G(τ, x_b) for each start letter b: the density from b over the stationary density.
@@ -455,31 +456,31 @@ class WrightFisher(Process):
         """
         return self._density(x, x0, tau, log_input, dtype, gradient=True)
 
-    def _density_times(self, place: Place, tau: Any) -> Array:
+    def _density_times(self, device: Device, tau: Any) -> Array:
         density.require_density(self.model)
-        return inputs.times(place, tau, zero=False)
+        return inputs.times(device, tau, zero=False)
 
     def _evidence(self, mode: int, x: Any, tau: Any, logs: bool, dtype: Any) -> tuple[Any, Any]:
-        with locate(x, tau) as place:
-            tau = self._density_times(place, tau)
-            x = inputs.points(place, x, self.letters, "x", logs)
+        with locate(x, tau) as device:
+            tau = self._density_times(device, tau)
+            x = inputs.points(device, x, self.letters, "x", logs)
             dtype = x.dtype if dtype is None else inputs.float_type(dtype)
             shape = (*inputs.common_shape(x=x.shape[:-1], tau=tau.shape), self.letters)
-            x = rows.spread(place, x, shape, np.promote_types(x.dtype, dtype))
-            log_g, mean = density.evidence(place, mode | LOG_INPUT if logs else mode, self.psi, self.alpha, x, tau)
-            return place.give(log_g.astype(dtype, copy=False)), place.give(mean.astype(dtype, copy=False))
+            x = rows.expand(device, x, shape, np.promote_types(x.dtype, dtype))
+            log_g, mean = density.evidence(device, mode | LOG_INPUT if logs else mode, self.psi, self.alpha, x, tau)
+            return device.give(log_g.astype(dtype, copy=False)), device.give(mean.astype(dtype, copy=False))
 
     def _density(self, x: Any, x0: Any, tau: Any, logs: bool, dtype: Any, gradient: bool) -> Any:
-        with locate(x, x0, tau) as place:
-            x = inputs.points(place, x, self.letters, "x", logs)
-            x0, tokens = inputs.classified_points(place, x0, self.letters, "x0")
-            tau = self._density_times(place, tau)
+        with locate(x, x0, tau) as device:
+            x = inputs.points(device, x, self.letters, "x", logs)
+            x0, tokens = inputs.classified_points(device, x0, self.letters, "x0")
+            tau = self._density_times(device, tau)
             dtype = x.dtype if dtype is None else inputs.float_type(dtype)
             shape = (*inputs.common_shape(x=x.shape[:-1], x0=x0.shape[:-1], tau=tau.shape), self.letters)
-            x, starts = rows.spread(place, x, shape), x0 if tokens is None else tokens
-            result = density.log_density(self.model, place, x, starts, tau, logs, gradient)
+            x, starts = rows.expand(device, x, shape), x0 if tokens is None else tokens
+            result = density.log_density(self.model, device, x, starts, tau, logs, gradient)
             with np.errstate(over="ignore"):
-                return place.give(place.take(result, dtype))[()]
+                return device.give(device.take(result, dtype))[()]
 
     @deferred.traceable(_evidence_type, "x", "tau")
     def _plain_evidence(self, x: Array, tau: Array, log_input: bool, dtype: Any) -> Array:
@@ -489,29 +490,29 @@ class WrightFisher(Process):
     def _evidence_slope(self, x: Array, tau: Array, log_input: bool, dtype: Any) -> Array:
         if log_input:
             return self.mean_lineages(x, tau, log_input=True, dtype=dtype)
-        with locate(x, tau) as place:
-            x, tau = place.take(x), self._density_times(place, tau)
+        with locate(x, tau) as device:
+            x, tau = device.take(x), self._density_times(device, tau)
             shape = (*np.broadcast_shapes(x.shape[:-1], tau.shape), self.letters)
-            x = place.xp.fmax(rows.spread(place, x, shape, np.float64), LEAST_SHARE)
-            return place.give((density.evidence(place, LINEAGES, self.psi, self.alpha, x, tau)[1] / x).astype(dtype))
+            x = device.xp.fmax(rows.expand(device, x, shape, np.float64), LEAST_SHARE)
+            return device.give((density.evidence(device, LINEAGES, self.psi, self.alpha, x, tau)[1] / x).astype(dtype))
 
     def _evidence_gradient(self, evidence: Array, state: Array, tau: Array, log_input: bool = False) -> Array:
         library, dtype = library_of(state), deferred.float_name(None, evidence)
         slope = self._evidence_slope(library.detach(state), tau, log_input, dtype)
         return library.with_slope(evidence, state, slope)
 
-    def _noise(self, place: Place, tokens: Array, tau: Array, rng: Any, dtype: Any) -> Array:
-        return neutral.forward(self.model, place, tokens, tau, tokens.shape, rng, dtype)
+    def _noise(self, device: Device, tokens: Array, tau: Array, rng: Any, dtype: Any) -> Array:
+        return neutral.forward(self.model, device, tokens, tau, tokens.shape, rng, dtype)
 
-    def _read_state(self, place: Place, state: Array, mask: Array | None) -> Array:
-        return inputs.points(place, state, self.letters, "state", mask=mask)
+    def _read_state(self, device: Device, state: Array, mask: Array | None) -> Array:
+        return inputs.points(device, state, self.letters, "state", mask=mask)
 
-    def _observe(self, place: Place, state: Array, tau: Array, dtype: Any) -> "SimplexObservation":
+    def _observe(self, device: Device, state: Array, tau: Array, dtype: Any) -> "SimplexObservation":
         density.require_density(self.model)
-        return SimplexObservation(self, place, state, tau, precision(dtype, state))
+        return SimplexObservation(self, device, state, tau, precision(dtype, state))
 
-    def _sample_prior(self, place: Place, shape: tuple[int, ...], tau: float, rng: Any, dtype: Any) -> Array:
-        return neutral.dirichlet(self.model, place, place.xp.zeros((*shape, self.letters), np.int64), rng, dtype)
+    def _sample_prior(self, device: Device, shape: tuple[int, ...], tau: float, rng: Any, dtype: Any) -> Array:
+        return neutral.dirichlet(self.model, device, device.xp.zeros((*shape, self.letters), np.int64), rng, dtype)
 
     def _prior_kl(self, tau: float) -> np.ndarray:
         return prior.prior_kl(self.model, tau, prior.simplex_grid)
@@ -524,30 +525,30 @@ class WrightFisher(Process):
 
 
 class SimplexObservation(Observation):
-    def __init__(self, process: WrightFisher, place: Place, state: Array, tau: Array, dtype: np.dtype) -> None:
-        super().__init__(place, process.letters, np.broadcast_shapes(state.shape[:-1], tau.shape), state, tau, dtype)
+    def __init__(self, process: WrightFisher, device: Device, state: Array, tau: Array, dtype: np.dtype) -> None:
+        super().__init__(device, process.letters, np.broadcast_shapes(state.shape[:-1], tau.shape), state, tau, dtype)
         self.process = process
-        x = rows.spread(place, state, (*self.shape, self.letters), np.promote_types(state.dtype, dtype))
-        self.log_g, self.lineages = density.evidence(place, EVIDENCE + LINEAGES, process.psi, process.alpha, x, tau)
+        x = rows.expand(device, state, (*self.shape, self.letters), np.promote_types(state.dtype, dtype))
+        self.log_g, self.lineages = density.evidence(device, EVIDENCE + LINEAGES, process.psi, process.alpha, x, tau)
 
     def _log_evidence(self, dtype: np.dtype) -> Array:
         return self.log_g.astype(dtype, copy=False)
 
     def _loss_rate(self, logits: Array, tokens: Array) -> tuple[Array, Array]:
-        place, dtype = self.place, logits.dtype
-        slope, logs = rows.softmax(place, logits, self._evidence(dtype), tokens, excess=True)
-        loss = place.xp.empty(tokens.shape, dtype)
-        x, lineages = (rows.spread(place, array, logits.shape, dtype) for array in (self.state, self.lineages))
-        place.run_rows(simplex_point, loss.size, self.letters, (tokens, x, lineages, logs, slope, loss), dtype)
+        device, dtype = self.device, logits.dtype
+        slope, logs = rows.softmax(device, logits, self._evidence(dtype), tokens, excess=True)
+        loss = device.xp.empty(tokens.shape, dtype)
+        x, lineages = (rows.expand(device, array, logits.shape, dtype) for array in (self.state, self.lineages))
+        device.run_rows(simplex_point, loss.size, self.letters, (tokens, x, lineages, logs, slope, loss), dtype)
         return loss, slope
 
     def _step_back(self, letter: Array, earlier: Array, rng: np.random.Generator) -> Array:
-        return bridge.step_back(self.process.model, self.place, letter, self.state, self.tau, earlier, rng)
+        return bridge.step_back(self.process.model, self.device, letter, self.state, self.tau, earlier, rng)
 
     def _push(self, state: Array, surplus: Array, earlier: Array) -> Array:
         """Follow the drift `pull − sum(pull) x` for the step. A multiple of x in the pull changes nothing."""
-        place, xp = self.place, self.place.xp
-        step = place.take(np.where(earlier > 0, self.tau - earlier, 0))[..., None]
+        device, xp = self.device, self.device.xp
+        step = device.take(np.where(earlier > 0, self.tau - earlier, 0))[..., None]
         growth = divide(surplus * self.lineages, self.state.astype(np.float64))
         growth -= growth.min(axis=-1, keepdims=True)
         pull = growth * state

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from wfverify import checks
-from wfverify.backends.gpu import Card
+from wfverify.backends.gpu import Gpu
 from wfverify.checks.context import FALSE_ALARM, Chunk, Context, Device, Inline, Plan, Summary, merge
 from wfverify.checks.planted import run_check
 from wfverify.results import Finding, Outcome, Results
@@ -57,10 +57,10 @@ class _Shared(Inline):
 
 def _attempt(context: Context, line: Line) -> tuple[Outcome | None, str, float]:
     """The check's outcome or else why there is none, and the seconds it took."""
-    start, launches, check = time.perf_counter(), Card.launches, checks.load(line.check)
+    start, launches, check = time.perf_counter(), Gpu.launches, checks.load(line.check)
     try:
         outcome, problem = run_check(line.check, context, **line.arguments), ""
-        if context.device == "gpu" and Card.launches == launches and not (hasattr(check, "spread") and outcome.draws):
+        if context.device == "gpu" and Gpu.launches == launches and not (hasattr(check, "spread") and outcome.draws):
             outcome.summary += " (this check runs on the CPU alone)"
     except Stopped:
         raise

@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from wfverify.backends.place import locate
+from wfverify.backends.placement import locate
 
 Arrays = Literal["numpy", "torch", "jax", "cupy"]
 FloatType = Literal["float64", "float32", "float16", "bfloat16"]
@@ -16,8 +16,8 @@ EPSILON = {"float64": 2.0**-52, "float32": 2.0**-23, "float16": 2.0**-10, "bfloa
 
 def to_host(array: Any) -> np.ndarray:
     """bfloat16, which NumPy lacks, becomes float32."""
-    with locate(array) as place:
-        array = place.host(place.take(array))
+    with locate(array) as device:
+        array = device.host(device.take(array))
     return array.astype(np.float32) if array.dtype.name == "bfloat16" else array
 
 

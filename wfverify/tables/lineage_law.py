@@ -124,7 +124,7 @@ def _integrate(m: Floats, tau: Floats, psi: float) -> tuple[Floats, Floats, Floa
     # The second and third derivatives, in units of the saddle, only shape the contour and may be rough.
     before, at, after = (saddle * _mean_wait(saddle * factor, m, psi) for factor in (0.99, 1, 1.01))
     curvature = (before - after) / 0.02
-    bend = (before - 2 * at + after) / 1e-4 / (6 * curvature)
+    parabola = (before - 2 * at + after) / 1e-4 / (6 * curvature)
     width = 1 / np.sqrt(curvature)
     s = saddle - death_rate(m, psi)
     peak = _log_transform(saddle + 0j, s + 0j, m, psi).real
@@ -136,12 +136,12 @@ def _integrate(m: Floats, tau: Floats, psi: float) -> tuple[Floats, Floats, Floa
         for start in range(0, len(chosen), CHUNK):
             part = (chosen[start : start + CHUNK], None)
             v = width[part] * NODES
-            offset = saddle[part] * (1j * v - bend[part] * v * v)
+            offset = saddle[part] * (1j * v - parabola[part] * v * v)
             if far:
                 change = _far_change(saddle[part], height[part], offset, m[part] + (psi + 1) / 2)
             else:
                 change = _log_transform(saddle[part] + offset, s[part] + offset, m[part], psi) - peak[part]
-            terms = np.exp(change + offset * tau[part]) * (1 + 2j * bend[part] * v)
+            terms = np.exp(change + offset * tau[part]) * (1 + 2j * parabola[part] * v)
             total[part[0]] = terms.real.sum(1) - terms.real[:, 0] / 2
             mean[part[0]] = (terms * offset).real.sum(1)
     with np.errstate(over="ignore"):

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.polynomial import chebyshev
 from numpy.typing import NDArray
 
-from wfverify.kernels.panels import CELLS, PER_OCTAVE, clock
+from wfverify.kernels.panels import CELLS, PER_OCTAVE, time_change
 from wfverify.tables.bands import choose_bands
 from wfverify.tables.evidence import sum_series
 from wfverify.tables.lineage_law import Floats
@@ -70,7 +70,7 @@ class PanelStore:
         self._panels = Panels(self._psi, self._horizon, len(bands.nodes), constants, letters, *nothing)
 
     def _row(self, tau: float, margin: float) -> int:
-        return int(clock(min(tau, self._horizon), self._psi) + margin)
+        return int(time_change(min(tau, self._horizon), self._psi) + margin)
 
     def covering(self, shortest: float, longest: float) -> Panels:
         """Panels for every time in the range, and a little beyond, since a kernel may round the other way."""

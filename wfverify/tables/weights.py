@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from scipy import special
 
 from wfverify.kernels.lineages import death_rate
-from wfverify.kernels.panels import FIRST_TIME, clock, time_position
+from wfverify.kernels.panels import FIRST_TIME, time_change, time_position
 from wfverify.tables.lineage_law import Floats, log_pmf_and_ratio
 from wfverify.tables.polynomials import COUNT_NODES, interpolate
 
@@ -23,7 +23,7 @@ TIME_TERMS = 14
 SINGLES = 32
 KEPT = 256  # Values of m that a panel keeps spelled out, to save the many small products.
 OCTAVE_TERMS = len(COUNT_NODES)
-STRETCH = 8192  # Values of m that one matrix product gives.
+INTERVAL = 8192  # Values of m that one matrix product gives.
 RAREST = 300  # Past m = RAREST/τ, a further lineage costs more than the smallest α can gain.
 BATCH = 1 << 22  # Values of m in memory at once, over all times: 64 MiB.
 
@@ -34,7 +34,7 @@ def horizon(psi: float, least_alpha: float) -> float:
 
 
 def _time_at(psi: float, reading: Floats | float) -> Floats:
-    """The inverse of `clock`."""
+    """The inverse of `time_change`."""
     return 4 / psi * special.wrightomega(reading / 2 + math.log(psi * FIRST_TIME / 4))
 
 
@@ -59,7 +59,7 @@ def _last_count(psi: float, tau: float) -> int:
 
 @functools.lru_cache(maxsize=32)
 def _octave_powers(length: int, first: int) -> Floats:
-    return polynomial.polyvander(np.arange(first, min(first + STRETCH, length)) * (2 / length) - 1, OCTAVE_TERMS - 1).T
+    return polynomial.polyvander(np.arange(first, min(first + INTERVAL, length)) * (2 / length) - 1, OCTAVE_TERMS - 1).T
 
 
 def _spell_out(series: Floats, singles: int, out: Floats) -> None:
@@ -68,8 +68,8 @@ def _spell_out(series: Floats, singles: int, out: Floats) -> None:
     length = singles
     while length < out.shape[-1]:
         powers, series = series[..., singles : singles + OCTAVE_TERMS], series[..., OCTAVE_TERMS:]
-        for first in range(0, min(length, out.shape[-1] - length), STRETCH):
-            part = out[..., length + first : length + min(first + STRETCH, length)]
+        for first in range(0, min(length, out.shape[-1] - length), INTERVAL):
+            part = out[..., length + first : length + min(first + INTERVAL, length)]
             np.matmul(powers, _octave_powers(length, first)[:, : part.shape[-1]], part)
         length *= 2
 
@@ -122,7 +122,7 @@ def weights(psi: float, times: Floats, rare: int = 0) -> Iterator[LineageWeights
     They reach as far as a start at a vertex needs. From an interior point each letter with α under 1 can keep a lineage
     more, since its first one weighs 1/α: `rare` is how many there are.
     """
-    rows = clock(times, psi).astype(int)
+    rows = time_change(times, psi).astype(int)
     first = 0
     while first < len(times):
         runs, size, stop = [], 0, first

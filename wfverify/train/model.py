@@ -66,7 +66,7 @@ def choose_device(name: str = "auto") -> torch.device:
     try:
         if not torch.cuda.is_available():
             raise gpu.Unavailable("PyTorch finds no GPU: there is none or no driver, or this is its CPU build")
-        gpu.card()
+        gpu.current()
     except gpu.Unavailable as missing:
         if name != "auto":
             raise

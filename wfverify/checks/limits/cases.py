@@ -9,7 +9,7 @@ from pydantic import AfterValidator, Field
 from scipy.special import stdtrit
 
 from wfverify import MarkovChain
-from wfverify.backends.place import locate
+from wfverify.backends.placement import locate
 from wfverify.checks.case import ProcessCase
 from wfverify.checks.parameters import Steps
 
@@ -68,22 +68,22 @@ class ZipfText:
 
     def predict(self, features: Any) -> Any:
         """The exact predictor, by the forward–backward algorithm. The chain is reversible, so both passes are alike."""
-        with locate(features) as place:
-            frequencies, positions = place.take(self.frequencies), range(features.shape[1])
-            odds = place.xp.ones(features.shape)
+        with locate(features) as device:
+            frequencies, positions = device.take(self.frequencies), range(features.shape[1])
+            odds = device.xp.ones(features.shape)
             for order in (positions, positions[::-1]):
                 message = frequencies
                 for before, now in pairwise(order):
                     belief = message * features[:, before]
                     message = belief * (self.stay / belief.sum(axis=1, keepdims=True)) + (1 - self.stay) * frequencies
                     odds[:, now] *= message / frequencies
-            return place.xp.log(odds * frequencies)
+            return device.xp.log(odds * frequencies)
 
 
 def imperfect(features: Any) -> Any:
     """A fixed predictor that is wrong in two ways: its prior is not the data's, and it overrates its own evidence."""
-    with locate(features) as place:
-        return 0.5 * features + place.take(np.linspace(-0.6, 0.6, features.shape[-1]))
+    with locate(features) as device:
+        return 0.5 * features + device.take(np.linspace(-0.6, 0.6, features.shape[-1]))
 
 
 def t_critical(significance: float, freedom: float) -> float:

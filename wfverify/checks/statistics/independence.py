@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from wfverify.backends.place import locate
+from wfverify.backends.placement import locate
 from wfverify.checks.context import LEAST_ROWS, Chunk, Context, Summary, to_host
 from wfverify.checks.measurements import Counts, Measurement, Signs, Tests, Violations
 from wfverify.checks.sources import Source

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from wfverify.backends.place import locate
+from wfverify.backends.placement import locate
 from wfverify.checks import bounds
 from wfverify.checks.context import LEAST_ROWS, Chunk, Context, Summary
 from wfverify.checks.judge import judge
@@ -29,11 +29,11 @@ Extra = Callable[[Any, Any], Summary]
 def letter_rows(source: Source, chunk: Chunk, letters: int) -> tuple[Any, Any]:
     """The array library that holds a chunk's draws, and a float64 copy of them with one row for each letter."""
     points = source(chunk)
-    with locate(points) as place:
-        points = place.take(points)
+    with locate(points) as device:
+        points = device.take(points)
         if points.shape != (chunk.size, letters):
             raise ValueError(f"the draws have shape {points.shape}, and should have shape {(chunk.size, letters)}")
-        return place.xp, points.T.astype(np.float64, order="C")
+        return device.xp, points.T.astype(np.float64, order="C")
 
 
 def on_simplex(x: Any, precision: Precision) -> Any:
@@ -59,11 +59,11 @@ class Summariser:
 
     def __call__(self, chunk: Chunk) -> Summary:
         xp, x = letter_rows(self.source, chunk, self.letters)
-        with locate(x) as place, np.errstate(invalid="ignore", over="ignore"):
+        with locate(x) as device, np.errstate(invalid="ignore", over="ignore"):
             good = on_simplex(x, self.precision)
             summary: Summary = {}
             if not good.all():
-                summary["least_bad_rows"] = chunk.start + place.host(xp.flatnonzero(~good)[:LEAST_ROWS])[:, None]
+                summary["least_bad_rows"] = chunk.start + device.host(xp.flatnonzero(~good)[:LEAST_ROWS])[:, None]
                 x = x[:, good]
             summary["valid"] = np.array(x.shape[1])
             if self.extra:
@@ -78,7 +78,7 @@ class Summariser:
             counts = [
                 xp.searchsorted(row, xp.asarray(t), side="right") for row, t in zip(sums, self.edges, strict=True)
             ]
-            summary["counts"] = place.host(xp.concatenate(counts))
+            summary["counts"] = device.host(xp.concatenate(counts))
         return summary
 
 

@@ -4,7 +4,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from wfverify.backends.place import Place
+from wfverify.backends.device import Device
 
 Array: TypeAlias = Any
 """A NumPy, CuPy or JAX array, or a PyTorch tensor."""
@@ -20,21 +20,21 @@ def divide(top: Array, bottom: Array) -> Array:
     return top / np.where(bottom > 0, bottom, np.inf)
 
 
-def cells(place: Place, shape: tuple[int, ...], index: Array) -> Array:
+def cells(device: Device, shape: tuple[int, ...], index: Array) -> Array:
     """Where `array[..., index]` lies, position by position, in a flattened array of this shape."""
-    return place.xp.arange(0, np.prod(shape), shape[-1]).reshape(shape[:-1]) + index
+    return device.xp.arange(0, np.prod(shape), shape[-1]).reshape(shape[:-1]) + index
 
 
-def pick(place: Place, array: Array, index: Array) -> Array:
+def pick(device: Device, array: Array, index: Array) -> Array:
     """`array[..., index]`, position by position."""
-    return array.take(cells(place, array.shape, index))
+    return array.take(cells(device, array.shape, index))
 
 
 def one_hot(
-    place: Place, index: Array, width: int, own: Any = 1.0, others: Any = 0.0, dtype: Any = np.float64
+    device: Device, index: Array, width: int, own: Any = 1.0, others: Any = 0.0, dtype: Any = np.float64
 ) -> Array:
     """Rows that hold `own` at the index and `others` elsewhere. Both broadcast against the index."""
-    rows = place.xp.empty((*np.broadcast_shapes(index.shape, np.shape(own)), width), dtype)
+    rows = device.xp.empty((*np.broadcast_shapes(index.shape, np.shape(own)), width), dtype)
     rows[...] = others[..., None].astype(dtype) if np.ndim(others) else others
-    rows.reshape(-1)[cells(place, rows.shape, index)] = own
+    rows.reshape(-1)[cells(device, rows.shape, index)] = own
     return rows

@@ -7,9 +7,9 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 
+from wfverify.backends.device import mode, waiting
 from wfverify.backends.libraries import Library, library_of, tracer_of
 from wfverify.backends.libraries.plain import ResultType
-from wfverify.backends.place import mode, waiting
 from wfverify.processes.shared import inputs
 from wfverify.processes.shared.algebra import Array
 

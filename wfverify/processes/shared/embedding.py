@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from wfverify.backends.place import Place
+from wfverify.backends.device import Device
 from wfverify.kernels.embeddings import matrix_product
 from wfverify.processes.shared.algebra import Array
 
@@ -56,20 +56,20 @@ class Embedding:
         return -2 * best
 
 
-def blocks(place: Place, rows: int, letters: int) -> Iterator[slice]:
-    size = max((GPU_CELLS if place.on_card else HOST_CELLS) // letters, LEAST_ROWS)
+def blocks(device: Device, rows: int, letters: int) -> Iterator[slice]:
+    size = max((GPU_CELLS if device.is_gpu else HOST_CELLS) // letters, LEAST_ROWS)
     return (slice(first, first + size) for first in range(0, rows, size))
 
 
-def product(place: Place, left: Array, right: Array) -> Array:
+def product(device: Device, left: Array, right: Array) -> Array:
     """Of two matrices. CuPy refuses to call cuBLAS while a graph is captured, so under `no_wait` PyTorch calls it."""
-    if not place.on_card or place.waits:
+    if not device.is_gpu or device.waits:
         return left @ right
-    if (result := place.library.gpu_product(left, right)) is not None:
+    if (result := device.library.gpu_product(left, right)) is not None:
         return result
-    if not place.capturing:
+    if not device.capturing:
         return left @ right
-    out = place.xp.empty((len(left), right.shape[1]), left.dtype)
-    args = (len(right), place.take(left).reshape(-1), place.take(right).reshape(-1), out.reshape(-1))
-    place.run(matrix_product, out.size, args, len(right), out.dtype)
+    out = device.xp.empty((len(left), right.shape[1]), left.dtype)
+    args = (len(right), device.take(left).reshape(-1), device.take(right).reshape(-1), out.reshape(-1))
+    device.run(matrix_product, out.size, args, len(right), out.dtype)
     return out

@@ -13,9 +13,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from wfverify.backends import rows
+from wfverify.backends.device import Device
 from wfverify.backends.keys import KeyStream
 from wfverify.backends.libraries import library_of, owner_of
-from wfverify.backends.place import Place, locate
+from wfverify.backends.placement import locate
 from wfverify.kernels import validation
 from wfverify.kernels.lineages import SHORTEST_TIME
 from wfverify.kernels.primitives import Array, Key
@@ -29,16 +30,16 @@ FLOAT_TYPES = (np.dtype(np.float64), np.dtype(np.float32))
 
 def refuse(name: str, requirement: str, values: Array, good: Array) -> ValueError:
     """The error for the first place where `good` is false. `values` may have further axes."""
-    place = locate(good)
+    device = locate(good)
     index = tuple(int(i) for i in np.unravel_index(int(good.reshape(-1).argmin()), good.shape))
-    value = np.array2string(place.host(values[index]), threshold=8, separator=", ", formatter={"all": str})
+    value = np.array2string(device.host(values[index]), threshold=8, separator=", ", formatter={"all": str})
     return ValueError(f"{name} must {requirement}, got {value}" + (f" at index {index}" if index else ""))
 
 
-def numbers(place: Place, name: str, value: Any) -> Array:
+def numbers(device: Device, name: str, value: Any) -> Array:
     """An array of real numbers, left on the host if it was there."""
     try:
-        array = place.take_nearby(value)
+        array = device.take_nearby(value)
     except ValueError as error:
         raise ValueError(f"{name} must be an array of numbers: {error}") from None
     if array.dtype.kind not in "fiub":
@@ -48,8 +49,8 @@ def numbers(place: Place, name: str, value: Any) -> Array:
 
 def parameter(name: str, value: Any) -> NDArray[np.float64]:
     """A float64 copy on the host, of numbers in which we give no gradient."""
-    with locate(value) as place:
-        return place.host(numbers(place, name, library_of(value).constant(value, name))).astype(np.float64)
+    with locate(value) as device:
+        return device.host(numbers(device, name, library_of(value).constant(value, name))).astype(np.float64)
 
 
 def sum_tolerance(values: Any, count: int) -> float:
@@ -79,115 +80,115 @@ def frequencies(pi: Any, most: int = MOST_LETTERS) -> NDArray[np.float64]:
     return value
 
 
-def times(place: Place, tau: Any, name: str = "tau", shortest: float = SHORTEST_TIME, zero: bool = True) -> Array:
+def times(device: Device, tau: Any, name: str = "tau", shortest: float = SHORTEST_TIME, zero: bool = True) -> Array:
     """float64 times from `shortest` to infinity, or 0 if `zero` allows it. Times given on the host stay there."""
     if type(tau) is float and tau >= shortest and tau > 0:
         return np.array(tau)
-    given = numbers(place, name, owner_of(tau).constant(tau, name))
+    given = numbers(device, name, owner_of(tau).constant(tau, name))
     value = given.astype(np.float64, copy=False)
     least = shortest * (1 - 1e-6)  # The limit itself may have been rounded down, to float32 or by arithmetic.
 
     def validated() -> Array:
-        if place.holds(good := validation.is_time(value, least, zero)):
-            return place.mend(good, value, 1.0)
+        if device.holds(good := validation.is_time(value, least, zero)):
+            return device.replace_invalid(good, value, 1.0)
         if validation.is_time(value, least, True).all():
             raise refuse(name, "be positive, since at 0 the state is its start and has no density", given, good)
         raise refuse(name, f"be 0, or from {shortest:g} to infinity" if shortest else "be non-negative", given, good)
 
     if isinstance(value, np.ndarray):
         return value if value.size and value.min() > least else validated()
-    out, flag = place.xp.empty(value.shape), place.flag()
-    place.run(validation.validate_times, out.size, (least, zero, value.ravel(), out.ravel(), flag), 1)
-    place.raise_if(flag, validated)
+    out, flag = device.xp.empty(value.shape), device.flag()
+    device.run(validation.validate_times, out.size, (least, zero, value.ravel(), out.ravel(), flag), 1)
+    device.raise_if(flag, validated)
     return out
 
 
-def letters(place: Place, tokens: Any, count: int, name: str = "tokens", mask: Array | None = None) -> Array:
+def letters(device: Device, tokens: Any, count: int, name: str = "tokens", mask: Array | None = None) -> Array:
     """int64 letters from 0 to count − 1. Where the mask is False any integer will do, and becomes 0."""
     if type(tokens) is int and 0 <= tokens < count and mask is None:
-        return place.take(tokens, np.int64)
-    given = numbers(place, name, tokens)
+        return device.take(tokens, np.int64)
+    given = numbers(device, name, tokens)
     if given.dtype.kind == "f" and given.size:
         raise ValueError(f"{name} must be integers, got dtype {given.dtype}")
-    given = place.take(given, np.int64)
+    given = device.take(given, np.int64)
     if mask is not None and mask.shape != given.shape:
         shape = common_shape(**{name: given.shape}, mask=mask.shape)
-        given, mask = rows.spread(place, given, shape), rows.spread(place, mask, shape)
+        given, mask = rows.expand(device, given, shape), rows.expand(device, mask, shape)
 
     def validated() -> Array:
-        value = given if mask is None else place.xp.where(mask, given, 0)
+        value = given if mask is None else device.xp.where(mask, given, 0)
         # Seen as unsigned, a negative int64 is too large, so one comparison finds both faults.
-        if not place.holds(good := value.view(np.uint64) < count):
+        if not device.holds(good := value.view(np.uint64) < count):
             raise refuse(name, f"be letters from 0 to {count - 1}", value, good)
-        return place.mend(good, value, 0)
+        return device.replace_invalid(good, value, 0)
 
-    if not place.on_card:
+    if not device.is_gpu:
         return validated()
-    out, flag = place.xp.empty(given.shape, np.int64), place.flag()
-    args = (count, given.ravel(), place.optional(mask, np.bool_).ravel(), out.ravel(), flag)
-    place.run(validation.validate_letters, out.size, args, 1)
-    place.raise_if(flag, validated)
+    out, flag = device.xp.empty(given.shape, np.int64), device.flag()
+    args = (count, given.ravel(), device.optional(mask, np.bool_).ravel(), out.ravel(), flag)
+    device.run(validation.validate_letters, out.size, args, 1)
+    device.raise_if(flag, validated)
     return out
 
 
-def mask(place: Place, value: Any, name: str = "mask") -> Array | None:
-    """Booleans on the place, from booleans or from zeros and ones."""
+def mask(device: Device, value: Any, name: str = "mask") -> Array | None:
+    """Booleans on the device, from booleans or from zeros and ones."""
     if value is None:
         return None
-    given = numbers(place, name, value)
-    if given.dtype.kind != "b" and not place.holds(good := (given == 0) | (given == 1)):
+    given = numbers(device, name, value)
+    if given.dtype.kind != "b" and not device.holds(good := (given == 0) | (given == 1)):
         raise refuse(name, "be boolean, or 0 and 1", given, good)
-    return place.take(given, np.bool_)
+    return device.take(given, np.bool_)
 
 
-def floats(place: Place, given: Array) -> Array:
+def floats(device: Device, given: Array) -> Array:
     """As float32 or float64."""
-    return place.take(given, None if given.dtype in FLOAT_TYPES else np.float64)
+    return device.take(given, None if given.dtype in FLOAT_TYPES else np.float64)
 
 
-def finite_rows(place: Place, x: Array, name: str, mask: Array | None) -> Array:
+def finite_rows(device: Device, x: Array, name: str, mask: Array | None) -> Array:
     """A copy as float32 or float64, with zeros where the mask is False."""
-    x, flag = floats(place, x), place.flag()
+    x, flag = floats(device, x), device.flag()
 
     def explain() -> None:
-        good = place.xp.isfinite(x) if mask is None else place.xp.isfinite(x) | ~mask[..., None]
+        good = device.xp.isfinite(x) if mask is None else device.xp.isfinite(x) | ~mask[..., None]
         if not good.all():
             raise refuse(name, "be finite", x, good)
 
-    out, width = place.xp.empty(x.shape, x.dtype), x.shape[-1]
-    args = (x, place.optional(mask, np.bool_), out, flag)
-    place.run_rows(validation.validate_finite, x.size // width, width, args, x.dtype)
-    place.raise_if(flag, explain)
+    out, width = device.xp.empty(x.shape, x.dtype), x.shape[-1]
+    args = (x, device.optional(mask, np.bool_), out, flag)
+    device.run_rows(validation.validate_finite, x.size // width, width, args, x.dtype)
+    device.raise_if(flag, explain)
     return out
 
 
-def points(place: Place, x: Any, count: int, name: str = "x", logs: bool = False, mask: Array | None = None) -> Array:
+def points(device: Device, x: Any, count: int, name: str = "x", logs: bool = False, mask: Array | None = None) -> Array:
     """Points of the simplex, or their logarithms, as float32 or float64. Where the mask is False they are letter 0."""
-    return _points(place, x, count, name, logs, mask, classify=False)[0]
+    return _points(device, x, count, name, logs, mask, classify=False)[0]
 
 
-def classified_points(place: Place, x: Any, count: int, name: str) -> tuple[Array, Array | None]:
+def classified_points(device: Device, x: Any, count: int, name: str) -> tuple[Array, Array | None]:
     """As `points`, with their letters if all are vertices."""
-    value, kinds = _points(place, x, count, name, False, None, classify=place.waits)
+    value, kinds = _points(device, x, count, name, False, None, classify=device.waits)
     least = kinds.item() if kinds.size == 1 else int(kinds.min()) if kinds.size else validation.INTERIOR
     return value, None if least < 0 else kinds
 
 
 def _points(
-    place: Place, x: Any, count: int, name: str, logs: bool, mask: Array | None, classify: bool
+    device: Device, x: Any, count: int, name: str, logs: bool, mask: Array | None, classify: bool
 ) -> tuple[Array, Array]:
-    given = numbers(place, name, x)
+    given = numbers(device, name, x)
     if given.shape[-1:] != (count,):
         raise ValueError(f"{name} must have {count} letters on its last axis, got shape {given.shape}")
-    xp, value, tolerance = place.xp, floats(place, given), sum_tolerance(x, count)
-    linear, shape, flag = xp.exp(xp.minimum(value, 1)) if logs else value, value.shape[:-1], place.flag()
+    xp, value, tolerance = device.xp, floats(device, given), sum_tolerance(x, count)
+    linear, shape, flag = xp.exp(xp.minimum(value, 1)) if logs else value, value.shape[:-1], device.flag()
 
     def validate(out_kinds: Array, out: Array) -> None:
-        args = (tolerance, linear, place.optional(mask, np.bool_), out_kinds, out, flag)
-        place.run_rows(validation.validate_points, value.size // count, count, args, value.dtype)
+        args = (tolerance, linear, device.optional(mask, np.bool_), out_kinds, out, flag)
+        device.run_rows(validation.validate_points, value.size // count, count, args, value.dtype)
 
     def explain() -> None:
-        validate(kinds := xp.empty(shape, np.int64), place.absent(value.dtype))
+        validate(kinds := xp.empty(shape, np.int64), device.absent(value.dtype))
         if not (good := kinds != validation.OFF_SIMPLEX).all():
             requirement = "be logarithms of numbers that sum to 1" if logs else "be non-negative and sum to 1"
             total = float(linear.reshape(-1, count)[int(good.argmin())].sum(dtype=np.float64))
@@ -195,11 +196,11 @@ def _points(
             raise ValueError(f"{error}: its sum is {total:.9g}, and may miss 1 by {tolerance:.2g}")
 
     # Rows must be replaced if some are hidden, or if no error will stop the call.
-    copies = mask is not None or not place.waits
-    kinds = xp.empty(shape, np.int64) if classify or (logs and copies) else place.absent(np.int64)
-    out = xp.empty(value.shape, value.dtype) if copies and not logs else place.absent(value.dtype)
+    copies = mask is not None or not device.waits
+    kinds = xp.empty(shape, np.int64) if classify or (logs and copies) else device.absent(np.int64)
+    out = xp.empty(value.shape, value.dtype) if copies and not logs else device.absent(value.dtype)
     validate(kinds, out)
-    place.raise_if(flag, explain, now=not copies)
+    device.raise_if(flag, explain, now=not copies)
     if logs and copies:
         return xp.where(kinds[..., None] == validation.OFF_SIMPLEX, value.dtype.type(-math.log(count)), value), kinds
     return out if copies else value, kinds
@@ -279,6 +280,6 @@ def generator(rng: Any) -> Any:
     return np.random.default_rng(seed_key(rng))
 
 
-def host_generator(place: Place, rng: Any) -> np.random.Generator:
+def host_generator(device: Device, rng: Any) -> np.random.Generator:
     """As `generator`, of the caller's own `rng`, for a call that also draws on the host. It may wait for the GPU."""
-    return np.random.default_rng(place.host(seed_key(place.seeded(rng))).item())
+    return np.random.default_rng(device.host(seed_key(device.seeded(rng))).item())

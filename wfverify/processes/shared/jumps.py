@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from wfverify.backends import rows
-from wfverify.backends.place import Place
+from wfverify.backends.device import Device
 from wfverify.hints import Numbers, SameKind
 from wfverify.processes.observation import Observation
 from wfverify.processes.protocol import Process
@@ -25,12 +25,12 @@ class JumpObservation(Observation):
         self, kernel: Callable[..., None], logits: Array, tokens: Array, before: tuple[Array, ...], *after: Array
     ) -> tuple[Array, Array]:
         """Run a loss on counts, whose arguments are `before`, the tokens, the counts, `after` and the posterior."""
-        place = self.place
-        posterior, _ = rows.softmax(place, logits, self._evidence(np.float64))
-        pulls, loss = place.xp.zeros(logits.shape), place.xp.empty(tokens.shape)
-        cells = [rows.spread(place, array, logits.shape) for array in (self.state, *after)]
+        device = self.device
+        posterior, _ = rows.softmax(device, logits, self._evidence(np.float64))
+        pulls, loss = device.xp.zeros(logits.shape), device.xp.empty(tokens.shape)
+        cells = [rows.expand(device, array, logits.shape) for array in (self.state, *after)]
         args = (*before, tokens, *cells, posterior, pulls, loss)
-        place.run_rows(kernel, loss.size, self.letters, args, np.float64, cost=self.letters)
+        device.run_rows(kernel, loss.size, self.letters, args, np.float64, cost=self.letters)
         return loss, slope_of(pulls, posterior)
 
 
@@ -38,7 +38,7 @@ class JumpProcess(Process):
     """A process on finitely many states."""
 
     @abstractmethod
-    def _observe(self, place: Place, state: Array, tau: Array, dtype: Any) -> JumpObservation: ...
+    def _observe(self, device: Device, state: Array, tau: Array, dtype: Any) -> JumpObservation: ...
 
     def concrete_score(self, logits: Numbers, state: Numbers, tau: Numbers) -> SameKind:
         """The predictor's estimate of `p(neighbour) / p(state)`, with no gradient.
@@ -86,9 +86,9 @@ class JumpProcess(Process):
 
     def _reverse(self, logits: Array, state: Array, tau: Array, as_rates: bool) -> Array:
         seen: Any = self._observe_now(state, tau, None, None, logits)
-        with seen._beside(logits) as place:
-            score, forward = seen._reverse_jumps(seen._posterior(place, seen._read_logits(place, logits), None)[0])
-            return place.give(score * forward if as_rates else score)
+        with seen._beside(logits) as device:
+            score, forward = seen._reverse_jumps(seen._posterior(device, seen._read_logits(device, logits), None)[0])
+            return device.give(score * forward if as_rates else score)
 
 
 def slope_of(pulls: Array, posterior: Array) -> Array:
@@ -102,23 +102,23 @@ def all_of_one(states: int, copies: int) -> np.ndarray:
     return np.r_[copies, np.zeros(states - 1, np.int64)]
 
 
-def read_counts(place: Place, state: Array, tau: Array, copies: int) -> Array:
+def read_counts(device: Device, state: Array, tau: Array, copies: int) -> Array:
     """Counts as int64, with the whole leading shape."""
     if state.dtype.kind not in "iu":
         raise ValueError(f"state must be integer counts; got {state.dtype}")
-    xp, state = place.xp, state.astype(np.int64, copy=False)
+    xp, state = device.xp, state.astype(np.int64, copy=False)
     good = (total(state) == copies) & (total(abs(state)) == copies)
-    if not place.holds(good):
+    if not device.holds(good):
         raise ValueError(f"state must be counts that are not negative and sum to {copies}; got {state[~good][0]}")
-    if not place.waits:
-        state = place.mend(good[..., None], state, copies * (xp.arange(state.shape[-1]) == 0))
-    return rows.spread(place, state, (*np.broadcast_shapes(state.shape[:-1], tau.shape), state.shape[-1]))
+    if not device.waits:
+        state = device.replace_invalid(good[..., None], state, copies * (xp.arange(state.shape[-1]) == 0))
+    return rows.expand(device, state, (*np.broadcast_shapes(state.shape[:-1], tau.shape), state.shape[-1]))
 
 
-def occupied(place: Place, counts: Array) -> list[tuple[Array, Array]]:
+def occupied(device: Device, counts: Array) -> list[tuple[Array, Array]]:
     """Pairs of a state and its count that cover every copy, in few pairs when each position has few states."""
-    xp, states = place.xp, counts.shape[-1]
-    most = int((counts > 0).sum(axis=-1).max()) if counts.size and states > 4 and place.waits else states
+    xp, states = device.xp, counts.shape[-1]
+    most = int((counts > 0).sum(axis=-1).max()) if counts.size and states > 4 and device.waits else states
     if 2 * most > states:
         return [(xp.full(counts.shape[:-1], state), counts[..., state]) for state in range(states)]
     order = xp.argsort(-counts, axis=-1, kind="stable")[..., :most]

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from scipy.special import kl_div
 
 from wfverify.backends import rows
-from wfverify.backends.place import HOST, Place
+from wfverify.backends.device import HOST, Device
 from wfverify.kernels.losses import listed_jumps
 from wfverify.processes.protocol import PRIOR_GAP
 from wfverify.processes.shared import inputs
@@ -112,17 +112,17 @@ class MutationObservation(JumpObservation):
     rules_out = True
 
     def __init__(
-        self, process: Mutation, place: Place, shape: tuple[int, ...], state: Array, tau: Array, dtype: Any
+        self, process: Mutation, device: Device, shape: tuple[int, ...], state: Array, tau: Array, dtype: Any
     ) -> None:
-        super().__init__(place, process.letters, shape, state, tau, inputs.float_type(dtype))
-        self.process, self.transitions = process, process.exponential.at(place, tau)
+        super().__init__(device, process.letters, shape, state, tau, inputs.float_type(dtype))
+        self.process, self.transitions = process, process.exponential.at(device, tau)
 
     def _rates_into(self, state: Array) -> Array:
         """From each other state."""
-        place, rates = self.place, self.process.rates
+        device, rates = self.device, self.process.rates
         if rates.arrivals is None:
-            return place.resident(rates.into).take(state, axis=0)
-        return one_hot(place, state, rates.states, 0.0, place.resident(rates.arrivals)[state])
+            return device.resident(rates.into).take(state, axis=0)
+        return one_hot(device, state, rates.states, 0.0, device.resident(rates.arrivals)[state])
 
     def _over_likelihood(self, posterior: Array, state: Array) -> Array:
         """Pushed through the transitions P, this gives the posterior mean of `P[letter, j] / P[letter, state]`."""
@@ -130,21 +130,21 @@ class MutationObservation(JumpObservation):
 
     def _listed_loss(self, logits: Array, tokens: Array, groups: list[tuple[Array, Any]]) -> tuple[Array, Array]:
         """For any rates: the loss of one copy in each group's state, times the group's count."""
-        place, xp, transitions = self.place, self.place.xp, self.transitions
-        posterior, logs = rows.softmax(place, logits, self._evidence(np.float64), tokens)
+        device, xp, transitions = self.device, self.device.xp, self.transitions
+        posterior, logs = rows.softmax(device, logits, self._evidence(np.float64), tokens)
         truth = transitions.rows(tokens)
         pulls, loss, own_pull = xp.zeros(logits.shape), xp.zeros(tokens.shape), xp.zeros(tokens.shape)
         for state, count in groups:
             forward, weights = self._rates_into(state) * count, self._over_likelihood(posterior, state)
-            true = forward * divide(truth, pick(place, truth, state)[..., None])
+            true = forward * divide(truth, pick(device, truth, state)[..., None])
             slopes = forward * transitions.push(weights)
             # A predicted rate is at least the true letter's posterior times the true one, and equals that under
             # masking, where alone it can underflow.
-            place.run_rows(listed_jumps, loss.size, true.shape[-1], (true, logs, slopes, loss, own_pull), np.float64)
+            device.run_rows(listed_jumps, loss.size, true.shape[-1], (true, logs, slopes, loss, own_pull), np.float64)
             pulls += weights * transitions.pull(forward * slopes)[..., : self.letters]
-        return loss, slope_of(pulls + one_hot(place, tokens, self.letters, own_pull), posterior)
+        return loss, slope_of(pulls + one_hot(device, tokens, self.letters, own_pull), posterior)
 
     def _legs(self, earlier: Array) -> tuple[Any, Transitions]:
         """The transitions up to the earlier time, and from then to now."""
         exponential = self.process.exponential
-        return exponential.at(self.place, earlier), exponential.at(self.place, self.tau - earlier)
+        return exponential.at(self.device, earlier), exponential.at(self.device, self.tau - earlier)

@@ -7,7 +7,7 @@ import numpy as np
 
 from wfverify.backends.libraries import library_of, tracer_of
 from wfverify.backends.libraries.plain import ResultType
-from wfverify.backends.place import card_of
+from wfverify.backends.placement import gpu_of
 from wfverify.hints import Numbers, Rng, SameKind
 from wfverify.processes.observation import Observation
 from wfverify.processes.shared import deferred
@@ -205,7 +205,7 @@ class Observed:
             arrays = {"state": state, "tau": tau, "mask": mask, **arrays}
             options = {"call": call, "dtype": deferred.float_name(self._dtype, state), **options}
             return deferred.defer(library, _observe_and_call, process, process.learned, arrays, results, **options)
-        if self._now is None or (not self._now.place.on_card and card_of(logits) is not None):
+        if self._now is None or (not self._now.device.is_gpu and gpu_of(logits) is not None):
             self._now = process._observe_now(state, tau, self._dtype, mask, logits)
         result = call(self._now, **arrays, **options)
         return result if isinstance(result, tuple) else (result,)

@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from wfverify.backends import libraries
+from wfverify.backends.device import HOST, Device
 from wfverify.backends.keys import KeyStream
-from wfverify.backends.place import HOST, Place, locate
+from wfverify.backends.placement import locate
 from wfverify.kernels.times import time_quantiles
 from wfverify.processes.shared import inputs
 from wfverify.processes.shared.algebra import Array
@@ -51,17 +52,17 @@ class TimeLaw:
         count = inputs.whole_number("count", count, 0, 2**31)
         if like is None and rng is None and (seed := libraries.default_seed()) is not None:
             rng = KeyStream(seed)
-        with locate(like) as place:
-            key = inputs.seed_key(place.seeded(rng))
-            tau, weight = self._invert(place, (count, 1), key, place.absent(np.float64))
-            return (tau, weight.view(Weights)) if like is None else (place.give(tau), place.give(weight))
+        with locate(like) as device:
+            key = inputs.seed_key(device.seeded(rng))
+            tau, weight = self._invert(device, (count, 1), key, device.absent(np.float64))
+            return (tau, weight.view(Weights)) if like is None else (device.give(tau), device.give(weight))
 
-    def _invert(self, place: Place, shape: tuple[int, ...], key: Any, levels: Array) -> tuple[Array, Array]:
-        tau, weight, count = place.xp.empty(shape), place.xp.empty(shape), math.prod(shape)
+    def _invert(self, device: Device, shape: tuple[int, ...], key: Any, levels: Array) -> tuple[Array, Array]:
+        tau, weight, count = device.xp.empty(shape), device.xp.empty(shape), math.prod(shape)
         # Near the golden ratio, so that any run of neighbouring rows also covers the range evenly.
         stride = next(stride for stride in range(int(0.618 * count), count + 2) if math.gcd(stride, count) == 1)
-        law = (*map(place.resident, self._cells), self.tau_min, self.tau_max)
-        place.run(time_quantiles, count, (key, stride, levels, *law, tau.ravel(), weight.ravel()), 8)
+        law = (*map(device.resident, self._cells), self.tau_min, self.tau_max)
+        device.run(time_quantiles, count, (key, stride, levels, *law, tau.ravel(), weight.ravel()), 8)
         return tau, weight
 
 
@@ -90,8 +91,8 @@ class Weights(np.ndarray):
     """A NumPy array that can also multiply a loss held by another library, by moving to where that loss lives."""
 
     def __mul__(self, other: Any) -> Any:
-        with locate(other) as place:
-            return place.give(place.take(self.view(np.ndarray))) * other
+        with locate(other) as device:
+            return device.give(device.take(self.view(np.ndarray))) * other
 
     __rmul__ = __mul__
 

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from wfverify.backends import draws
+from wfverify.backends.device import Device
 from wfverify.backends.layout import flatten
-from wfverify.backends.place import Place
 from wfverify.kernels.redraws import redraw_letters
 from wfverify.processes.shared import inputs
 from wfverify.processes.shared.algebra import Array, divide, one_hot, total
@@ -36,7 +36,7 @@ class Frequencies:
 class Redraws:
     """P = keep·I + moved·1πᵀ, never formed: a state is kept, or drawn afresh from π."""
 
-    place: Place
+    device: Device
     speed: float
     """The rate of redraws."""
     tau: Array
@@ -44,26 +44,26 @@ class Redraws:
 
     @cached_property
     def keep(self) -> Array:
-        return self.place.xp.asarray(self.place.xp.exp(-self.speed * self.place.take(self.tau)))
+        return self.device.xp.asarray(self.device.xp.exp(-self.speed * self.device.take(self.tau)))
 
     @cached_property
     def moved(self) -> Array:
-        return self.place.xp.asarray(-self.place.xp.expm1(-self.speed * self.place.take(self.tau)))
+        return self.device.xp.asarray(-self.device.xp.expm1(-self.speed * self.device.take(self.tau)))
 
     @cached_property
     def pi(self) -> Array:
-        return self.place.resident(self.tables.pi)
+        return self.device.resident(self.tables.pi)
 
     def timing(self, shape: tuple[int, ...]) -> tuple[float, Array, int]:
         """The arguments with which `kernels.times.decay` finds `keep` and `moved` for positions of this shape."""
-        return self.speed, *flatten(self.place, self.tau, shape)
+        return self.speed, *flatten(self.device, self.tau, shape)
 
     def rows(self, start: Array) -> Array:
-        return one_hot(self.place, start, len(self.pi), self.keep) + self.moved[..., None] * self.pi
+        return one_hot(self.device, start, len(self.pi), self.keep) + self.moved[..., None] * self.pi
 
     def columns(self, end: Array) -> Array:
         arrived = self.moved * self.pi[end]
-        return one_hot(self.place, end, len(self.pi), self.keep + arrived, arrived)
+        return one_hot(self.device, end, len(self.pi), self.keep + arrived, arrived)
 
     def push(self, weights: Array) -> Array:
         """`weights @ P`, for weights on the letters."""
@@ -76,20 +76,20 @@ class Redraws:
         return self.keep[..., None] * values + (self.moved * total(values * self.pi))[..., None]
 
     def draw(self, rng: np.random.Generator, start: Array) -> Array:
-        place, out = self.place, self.place.xp.empty(start.shape, np.int64)
-        law = (*self.timing(start.shape), place.resident(self.tables.cdf), self.tables.first_state)
-        place.run(redraw_letters, out.size, (inputs.seed_key(rng), *law, start.ravel(), out.ravel()), 4)
+        device, out = self.device, self.device.xp.empty(start.shape, np.int64)
+        law = (*self.timing(start.shape), device.resident(self.tables.cdf), self.tables.first_state)
+        device.run(redraw_letters, out.size, (inputs.seed_key(rng), *law, start.ravel(), out.ravel()), 4)
         return out
 
     def bridge(self, since: "Redraws", rng: np.random.Generator, start: Array, end: Array) -> Array:
         """The state between this leg and the next. It is the start, the end or a fresh draw, by which legs redrew."""
-        xp, arrival = self.place.xp, self.pi[end]
+        xp, arrival = self.device.xp, self.pi[end]
         fresh = self.moved * since.moved * arrival
         not_start = fresh + self.moved * since.keep * arrival
         every = not_start + self.keep * (since.keep * (start == end) + since.moved * arrival)
-        uniform = draws.uniform(self.place, inputs.seed_key(rng), every.shape) * every
+        uniform = draws.uniform(self.device, inputs.seed_key(rng), every.shape) * every
         # Given that it is under `fresh`, the ratio is uniform again, and can choose the new state.
-        new = xp.searchsorted(self.place.resident(self.tables.cdf), xp.asarray(divide(uniform, fresh)), side="right")
+        new = xp.searchsorted(self.device.resident(self.tables.cdf), xp.asarray(divide(uniform, fresh)), side="right")
         return xp.where(uniform < fresh, new, xp.where(uniform < not_start, end, start))
 
 
@@ -97,13 +97,13 @@ class Redraws:
 class Matrices:
     """One whole matrix for each time, with shape `tau.shape + (S, S)`."""
 
-    place: Place
+    device: Device
     matrices: Array
 
     @cached_property
     def _first_rows(self) -> Array:
         *times, states, _ = self.matrices.shape
-        return states * self.place.xp.arange(math.prod(times)).reshape(times)
+        return states * self.device.xp.arange(math.prod(times)).reshape(times)
 
     @cached_property
     def _transposed(self) -> Array:
@@ -122,10 +122,10 @@ class Matrices:
         return _times_each(values, self.matrices.swapaxes(-1, -2))
 
     def draw(self, rng: np.random.Generator, start: Array) -> Array:
-        return draws.categorical(self.place, inputs.seed_key(rng), self.rows(start))
+        return draws.categorical(self.device, inputs.seed_key(rng), self.rows(start))
 
     def bridge(self, since: "Matrices", rng: np.random.Generator, start: Array, end: Array) -> Array:
-        return draws.categorical(self.place, inputs.seed_key(rng), self.rows(start) * since.columns(end))
+        return draws.categorical(self.device, inputs.seed_key(rng), self.rows(start) * since.columns(end))
 
 
 def _times_each(vectors: Array, matrices: Array) -> Array:
@@ -149,15 +149,15 @@ class Exponential:
     def __reduce__(self) -> tuple[Any, ...]:
         return Exponential, (self.rates,)
 
-    def at(self, place: Place, tau: Array) -> Any:
+    def at(self, device: Device, tau: Array) -> Any:
         """`Redraws` or `Matrices`. `tau` may be on the host."""
         if self.rates.arrivals is None:
-            if place.on_card and not place.waits:
+            if device.is_gpu and not device.waits:
                 raise ValueError("under no_wait, a GPU takes only the rates uniform, towards and absorbing")
-            stack = self._stack(place, tau.reshape(-1))
-            return Matrices(place, stack.reshape(tau.shape + stack.shape[1:]))
+            stack = self._stack(device, tau.reshape(-1))
+            return Matrices(device, stack.reshape(tau.shape + stack.shape[1:]))
         speed, frequencies = self._redrawn
-        return Redraws(place, speed, tau, frequencies)
+        return Redraws(device, speed, tau, frequencies)
 
     @cached_property
     def _redrawn(self) -> tuple[float, Frequencies]:
@@ -178,21 +178,21 @@ class Exponential:
             self._powers = powers.reshape(TERMS, -1)
         return self._powers
 
-    def _stack(self, place: Place, tau: Array) -> Array:
-        xp, states = place.xp, self.rates.states
+    def _stack(self, device: Device, tau: Array) -> Array:
+        xp, states = device.xp, self.rates.states
         if tau.size * states**2 > MOST_ENTRIES:
             raise ValueError(
                 f"this rate matrix takes at most {MOST_ENTRIES // states**2} times in one call; tau has {tau.size}. "
                 "Give one time a sequence, or fewer sequences"
             )
-        powers = place.resident(self._jump_powers())
+        powers = device.resident(self._jump_powers())
         jumps = np.minimum(tau, 2.0**64 / (self.rates.fastest or 1)) * self.rates.fastest
         squarings = np.ceil(np.log2(np.maximum(jumps / MOST_JUMPS, 2.0**self._least_squarings)))
-        factors = place.take(jumps / 2**squarings)[:, None] / xp.maximum(xp.arange(TERMS), 1)
+        factors = device.take(jumps / 2**squarings)[:, None] / xp.maximum(xp.arange(TERMS), 1)
         factors[:, 0] = 1
         stack = _tidy((xp.cumprod(factors, axis=1) @ powers).reshape(-1, states, states))
         for done in range(int(squarings.max()) if tau.size else 0):
-            chosen = place.take(np.flatnonzero(squarings > done))
+            chosen = device.take(np.flatnonzero(squarings > done))
             part = stack[chosen]
             stack[chosen] = _tidy(part @ part)
         return stack

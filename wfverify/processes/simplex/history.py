@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from wfverify.backends import draws
-from wfverify.backends.place import Place, locate
+from wfverify.backends.device import Device
+from wfverify.backends.placement import locate
 from wfverify.kernels.lineage_weights import LEAST_TIME
 from wfverify.kernels.lineages import SHORTEST_TIME
 from wfverify.kernels.primitives import Array
@@ -29,8 +30,8 @@ def read_epochs(epochs: Any) -> Floats:
     """Rows of a start and a relative size, from time 0 on."""
     if epochs is None:
         return np.array([[0.0, 1.0]])
-    place = locate(epochs)
-    value = place.host(inputs.numbers(place, "epochs", epochs)).astype(np.float64)
+    device = locate(epochs)
+    value = device.host(inputs.numbers(device, "epochs", epochs)).astype(np.float64)
     if value.size == 0:
         return read_epochs(None)
     if value.ndim != 2 or value.shape[1] != 2 or len(value) > MOST_EPOCHS:
@@ -106,14 +107,14 @@ class History:
                 )
 
     def follow(
-        self, place: Place, x0: Array, shape: tuple[int, ...], rng: np.random.Generator, dtype: np.dtype, log: bool
+        self, device: Device, x0: Array, shape: tuple[int, ...], rng: np.random.Generator, dtype: np.dtype, log: bool
     ) -> Array:
         """The states at the times. They are carried in float64.
 
         Each row of times has a cursor, and moves to its next time or to the epoch's end, whichever is first. So the
         work grows as times plus epochs, even where the rows' times differ.
         """
-        xp, letters, times = place.xp, self.model.letters, self.taus.shape[-1]
+        xp, letters, times = device.xp, self.model.letters, self.taus.shape[-1]
         out = xp.empty((*shape, times, letters), dtype)
         if out.size == 0:
             return out
@@ -126,52 +127,52 @@ class History:
                 wanted = np.take_along_axis(self.taus, np.minimum(cursor, times - 1)[..., None], -1)[..., 0]
                 then = np.minimum(wanted, epoch.stop)
                 duration = np.subtract(then, now, out=np.zeros(now.shape), where=moving)
-                state, now = self._advance(place, state, duration, epoch.process, rng, log), then
+                state, now = self._advance(device, state, duration, epoch.process, rng, log), then
                 arrived = moving & (then == wanted)
-                _record(place, out, state, cursor, arrived)
+                _record(device, out, state, cursor, arrived)
                 cursor = cursor + arrived
         if self.stationary is not None:
             rows = np.flatnonzero(np.broadcast_to(self.infinite[..., -1], shape))
             logs = self.stationary.draw_logs(len(rows), rng)
-            out.reshape(-1, times, letters)[place.take(rows), -1] = place.take(logs if log else np.exp(logs), dtype)
+            out.reshape(-1, times, letters)[device.take(rows), -1] = device.take(logs if log else np.exp(logs), dtype)
         return out
 
     def _advance(
-        self, place: Place, state: Array, duration: Floats, process: Selected, rng: np.random.Generator, log: bool
+        self, device: Device, state: Array, duration: Floats, process: Selected, rng: np.random.Generator, log: bool
     ) -> Array:
         """The state a time `duration` later, within one epoch. With `log`, both states are logarithms."""
         duration = np.asarray(duration / process.size)
         if (idle := duration <= LEAST_TIME).all():
             return state
-        moved = self._move(place, place.xp.exp(state) if log else state, duration, process, rng, log)
-        return place.xp.where(place.take(idle)[..., None], state, moved) if idle.any() else moved
+        moved = self._move(device, device.xp.exp(state) if log else state, duration, process, rng, log)
+        return device.xp.where(device.take(idle)[..., None], state, moved) if idle.any() else moved
 
     def _move(
-        self, place: Place, x: Array, duration: Floats, process: Selected, rng: np.random.Generator, log: bool
+        self, device: Device, x: Array, duration: Floats, process: Selected, rng: np.random.Generator, log: bool
     ) -> Array:
-        model, xp = process.model, place.xp
+        model, xp = process.model, device.xp
         # The usual sampler is quicker, but has a shortest time, and builds tables for each ψ.
         usual = process.size == 1 and ((duration == 0) | (duration >= SHORTEST_TIME)).all()
         if self.selection is None and (usual or self.method != "exact"):
-            return neutral.forward(model, place, x, duration, x.shape[:-1], rng, float, self.method, self.steps, log)
+            return neutral.forward(model, device, x, duration, x.shape[:-1], rng, float, self.method, self.steps, log)
         x = x / x.sum(axis=-1, keepdims=True)
-        process.advance(place, x, duration, self.steps, rng)
+        process.advance(device, x, duration, self.steps, rng)
         if not log:
             return x
         with np.errstate(divide="ignore"):
             if self.method == "sde":
                 return xp.log(x)
             # So near 0 a coordinate's density is a multiple of x^(α − 1), which gives back what underflow lost.
-            tails = xp.log(draws.uniform(place, inputs.seed_key(rng), x.shape)) / place.resident(model.alpha)
+            tails = xp.log(draws.uniform(device, inputs.seed_key(rng), x.shape)) / device.resident(model.alpha)
             return xp.where(x < UNDERFLOW, np.log(UNDERFLOW) + tails, xp.log(x))
 
 
-def _record(place: Place, out: Array, state: Array, cursor: Array, arrived: Array) -> None:
+def _record(device: Device, out: Array, state: Array, cursor: Array, arrived: Array) -> None:
     """Write the rows of `state` that have arrived to `out`, each at its cursor along the axis of times."""
     if arrived.all() and np.ptp(cursor) == 0:
         out[..., int(cursor.max()), :] = state
     elif arrived.any():
         shape, letters = state.shape[:-1], state.shape[-1]
         chosen = np.broadcast_to(arrived, shape)
-        rows, columns = place.take(np.flatnonzero(chosen)), place.take(np.broadcast_to(cursor, shape)[chosen])
+        rows, columns = device.take(np.flatnonzero(chosen)), device.take(np.broadcast_to(cursor, shape)[chosen])
         out.reshape(-1, *out.shape[-2:])[rows, columns] = state.reshape(-1, letters)[rows]

@@ -8,8 +8,8 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from wfverify.backends.device import Device
 from wfverify.backends.layout import flatten
-from wfverify.backends.place import Place
 from wfverify.backends.threads import LONGEST_ITEM
 from wfverify.kernels import points
 from wfverify.kernels.primitives import Array
@@ -87,7 +87,7 @@ class NeutralModel:
 
 def forward(
     model: NeutralModel,
-    place: Place,
+    device: Device,
     starts: Array,
     tau: Array,
     shape: tuple[int, ...],
@@ -105,47 +105,49 @@ def forward(
         for taken in euler_passes(steps, model.letters + 2):
             steps_left -= taken
             span, logs = tau * (taken / steps), log and not steps_left
-            state = forward(model, place, starts, span, shape, rng, dtype, method, taken, logs)
+            state = forward(model, device, starts, span, shape, rng, dtype, method, taken, logs)
             starts = state.astype(np.float64)
         return state
     from_letters = starts.dtype.kind == "i"
     mode = model.mode(log)
-    times, time_repeat = flatten(place, tau, shape)
+    times, time_repeat = flatten(device, tau, shape)
     route: dict[str, bool] = {}
     method_args: tuple[Any, ...]
     if steps is not None:
-        entry, method_args = place.loops.euler_points, (steps,)
+        entry, method_args = device.loops.euler_points, (steps,)
     else:
         tables = lineage_tables(model.psi)
-        entry, route = place.loops.draw_points, model.routes[from_letters]
+        entry, route = device.loops.draw_points, model.routes[from_letters]
         if method == "griffiths":
             route = route | {"GRIFFITHS": True}
         elif len(times) > FEW_TIMES and time_repeat < FEW_POINTS:
             route = route | {"OWN_TIMES": True}
-        method_args = (tables.switch_time, place.resident(tables.alias), place.resident(tables.quantile))
+        method_args = (tables.switch_time, device.resident(tables.alias), device.resident(tables.quantile))
     key = inputs.seed_key(rng)
-    out = place.xp.empty((*shape, model.letters), dtype)
+    out = device.xp.empty((*shape, model.letters), dtype)
     args = (
         key,
         mode,
         model.psi,
-        place.resident(model.shapes[dtype]),
-        *flatten(place, starts, shape, trailing=0 if from_letters else 1),
+        device.resident(model.shapes[dtype]),
+        *flatten(device, starts, shape, trailing=0 if from_letters else 1),
         times,
         time_repeat,
         *method_args,
         out.reshape(-1),
     )
-    place.run(entry, math.prod(shape), args, (model.letters + 2) * (steps or 1), dtype, from_letters, **route)
+    device.run(entry, math.prod(shape), args, (model.letters + 2) * (steps or 1), dtype, from_letters, **route)
     return out
 
 
-def dirichlet(model: NeutralModel, place: Place, counts: Array, rng: Any, dtype: np.dtype, log: bool = False) -> Array:
+def dirichlet(
+    model: NeutralModel, device: Device, counts: Array, rng: Any, dtype: np.dtype, log: bool = False
+) -> Array:
     """Dirichlet(α + counts), for int64 counts of shape (..., C)."""
-    out = place.xp.empty(counts.shape, dtype)
+    out = device.xp.empty(counts.shape, dtype)
     mode = model.mode(log)
-    shapes = place.resident(model.shapes[dtype])  # It also stands for the times and tables, which are not read.
-    starts = place.take(counts).reshape(-1)
+    shapes = device.resident(model.shapes[dtype])  # It also stands for the times and tables, which are not read.
+    starts = device.take(counts).reshape(-1)
     args = (
         inputs.seed_key(rng),
         mode,
@@ -160,5 +162,5 @@ def dirichlet(model: NeutralModel, place: Place, counts: Array, rng: Any, dtype:
         shapes,
         out.reshape(-1),
     )
-    place.run(place.loops.draw_points, out.size // model.letters, args, model.letters, dtype, False, COUNTED=True)
+    device.run(device.loops.draw_points, out.size // model.letters, args, model.letters, dtype, False, COUNTED=True)
     return out

@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from wfverify.backends.device import Device
 from wfverify.backends.layout import flatten
-from wfverify.backends.place import Place, locate
+from wfverify.backends.placement import locate
 from wfverify.backends.threads import LONGEST_ITEM
 from wfverify.kernels import selection as kernels
 from wfverify.kernels.lineage_weights import LONGEST_TIME
@@ -22,10 +23,10 @@ from wfverify.tables.lineage_weights import weight_table
 STRONGEST = 1e4
 MOST_DIPLOID_LETTERS = 1024
 MOST_WORK = 2e9
-"""For one point at worst, in the units of `Place.run`: about ten seconds."""
+"""For one point at worst, in the units of `Device.run`: about ten seconds."""
 FEWEST_DRAWS_A_PASS = 100
 FIXED_BY = 50.0
-"""Without mutation a haploid population is fixed by this time, but for a chance of about e^{−50}."""
+"""Without mutation a haploid population is fixed by this time, but for a probability of about e^{−50}."""
 LONGEST_TILTED_STEP = 0.05
 NO_TABLES = LineageTables(0.0, np.zeros(1, np.uint64), np.zeros(1))
 
@@ -58,7 +59,7 @@ class Selection:
 
     @property
     def draw_cost(self) -> int:
-        """Of one neutral draw with its gradient, in the units of `Place.run`. For a matrix it grows as C²."""
+        """Of one neutral draw with its gradient, in the units of `Device.run`. For a matrix it grows as C²."""
         return 20 * len(self.values) + (self.values.size // 4 if self.values.ndim == 2 else 0)
 
 
@@ -66,8 +67,8 @@ def read_selection(selection: Any, letters: int) -> Floats | None:
     """Validate σ or S, and subtract its largest entry. Returns None where it has no effect."""
     if selection is None:
         return None
-    place = locate(selection)
-    value = place.host(inputs.numbers(place, "selection", selection)).astype(np.float64)
+    device = locate(selection)
+    value = device.host(inputs.numbers(device, "selection", selection)).astype(np.float64)
     if value.shape not in ((letters,), (letters, letters)):
         raise ValueError(f"selection must have shape ({letters},) or ({letters}, {letters}), got {value.shape}")
     if not (good := np.abs(value) <= STRONGEST).all():
@@ -135,7 +136,7 @@ class Selected:
     def _weight_rates(self, steps: Floats) -> Floats:
         """For tilted steps of these lengths, a bound on the log weight for each unit of time.
 
-        Over a gap g, the lean adds at most (variance of s + α·s + ψR²/(ψ + M))/(ψ + M − R). Diploids add
+        Over a gap g, the tilt adds at most (variance of s + α·s + ψR²/(ψ + M))/(ψ + M − R). Diploids add
         (y − x)ᵀS(y − x)/2, where no set of letters moves by more than its drift and √(g (46 + C log 2)/2).
         """
         psi, width = self.model.psi, self.gradient_range
@@ -173,32 +174,34 @@ class Selected:
         plain = math.exp(min(depth + 1, 100)) * (1 + duration * (1 / self.plain_step + self.kill_rate))
         return min(plain, 3 + duration * self.tilted[2])
 
-    def advance(self, place: Place, state: Array, duration: Array, steps: int | None, rng: np.random.Generator) -> None:
+    def advance(
+        self, device: Device, state: Array, duration: Array, steps: int | None, rng: np.random.Generator
+    ) -> None:
         """Move float64 points on, in place: exactly, or by so many Euler–Maruyama steps.
 
         A long time is covered in several passes, between which Ctrl-C is heard.
         """
         model, shape = self.model, state.shape[:-1]
-        field = (place.resident(model.alpha), place.take(self.values.ravel()))
-        outputs = (place.xp.empty(kernels.WORK_ROWS * state.size), state.reshape(-1))
+        field = (device.resident(model.alpha), device.take(self.values.ravel()))
+        outputs = (device.xp.empty(kernels.WORK_ROWS * state.size), state.reshape(-1))
         count, cost = math.prod(shape), 100 + self.selection.draw_cost
         args: tuple[Any, ...]
         if steps is not None:
             for taken in euler_passes(steps, cost // 4):
-                times = flatten(place, duration * (taken / steps), shape)
+                times = flatten(device, duration * (taken / steps), shape)
                 args = (inputs.seed_key(rng), model.psi, *field, *times, taken, *outputs)
-                place.run(kernels.selected_euler_points, count, args, cost // 4 * taken)
+                device.run(kernels.selected_euler_points, count, args, cost // 4 * taken)
             return
-        neutral = (model.mode(), model.psi, place.resident(model.shapes[state.dtype]))
+        neutral = (model.mode(), model.psi, device.resident(model.shapes[state.dtype]))
         tilted_step, weight_rate, _ = self.tilted
         bounds = (self.phi_range[0], self.kill_rate, weight_rate, self.plain_step, tilted_step)
         # The usual sampler's tables halve the time of a draw, but must be built for each ψ.
         usual = lineage_tables(model.psi) if self.size == 1 else NO_TABLES
-        tables = (usual.switch_time, *map(place.resident, (usual.alias, usual.quantile, weight_table())))
+        tables = (usual.switch_time, *map(device.resident, (usual.alias, usual.quantile, weight_table())))
         longest = min(float(duration.max()), self._longest_run)
         passes = math.ceil(self.draws(longest) / max(LONGEST_ITEM / cost, FEWEST_DRAWS_A_PASS))
         for number in range(passes):
             left = np.maximum(duration - number * longest / passes, 0)
             span = left if number == passes - 1 else np.minimum(left, longest / passes)
-            args = (inputs.seed_key(rng), *neutral, *field, *flatten(place, span, shape), *bounds, *tables, *outputs)
-            place.run(kernels.selected_points, count, args, int(self.draws(longest / passes) * cost))
+            args = (inputs.seed_key(rng), *neutral, *field, *flatten(device, span, shape), *bounds, *tables, *outputs)
+            device.run(kernels.selected_points, count, args, int(self.draws(longest / passes) * cost))

@@ -9,7 +9,7 @@ import numpy as np
 from scipy import optimize, special
 
 from wfverify.backends import draws
-from wfverify.backends.place import HOST
+from wfverify.backends.device import HOST
 from wfverify.processes.shared import inputs
 from wfverify.processes.simplex import neutral
 from wfverify.processes.simplex.neutral import NeutralModel

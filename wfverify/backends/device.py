@@ -1,4 +1,4 @@
-"""Where a call's arrays live and of which kind they are. Results go back to the same place, in the same kind."""
+"""The device on which a call runs. Results stay there, in the kind of array that the caller gave."""
 
 import functools
 import threading
@@ -57,12 +57,12 @@ def _empty(dtype: Any) -> NDArray[Any]:
     return np.empty(0, dtype)
 
 
-class Place:
-    """The host, for one call. `gpu.Card` is the same on a GPU. Use it in a `with` block."""
+class Device:
+    """The host, for one call. `gpu.Gpu` is the same on a GPU. Use it in a `with` block."""
 
     xp: Any = np
     loops: Any = cpu_loops
-    on_card = False
+    is_gpu = False
     index: int | None = None
     """Of the GPU."""
 
@@ -105,7 +105,7 @@ class Place:
 
     def give(self, array: Array, mask: Array | None = None, hidden: float = 0.0) -> Any:
         """A result, as the caller's kind of array. `hidden` goes, in place, in the rows where the mask is False."""
-        flag = self.unread if self.on_card or (self.unread is not None and self.unread[0]) else None
+        flag = self.unread if self.is_gpu or (self.unread is not None and self.unread[0]) else None
         if mask is not None or flag is not None:
             array = self.take(array)
             self.fill_rows(array, mask, hidden, flag)
@@ -123,7 +123,7 @@ class Place:
         if rng is None and (seed := library.default_seed(self.index)) is not None:
             rng = KeyStream(seed)
         if isinstance(rng, KeyStream) and owner_of(rng.seed) is not PLAIN:
-            return KeyStream(self.take(rng.seed).view(np.uint64) if self.on_card else int(rng.seed))
+            return KeyStream(self.take(rng.seed).view(np.uint64) if self.is_gpu else int(rng.seed))
         return rng
 
     def flag(self) -> Array:
@@ -157,7 +157,7 @@ class Place:
             self.flag().fill(1)
         return True
 
-    def mend(self, good: Array, values: Array, harmless: Any) -> Array:
+    def replace_invalid(self, good: Array, values: Array, harmless: Any) -> Array:
         """After `holds`: values that a kernel can safely be given."""
         return values if self.waits else np.where(good, values, harmless)
 
@@ -193,7 +193,7 @@ class Place:
         """Run an entry point over `count` items. `dtype` and the constants must determine the types of `args`."""
         cpu.run(entry, count, args, cost, dtype, from_letters, **constants)
 
-    def team(self, letters: int) -> int:
+    def lanes(self, letters: int) -> int:
         """How many threads share a row of this length."""
         return 1
 
@@ -207,38 +207,12 @@ class Place:
         cost: int = 1,
         **constants: Any,
     ) -> None:
-        """Call `entry(start, stop, letters, *args)` with a team for each row. Arrays are passed flat."""
-        kind, team = self.xp.ndarray, self.team(letters)
+        """Call `entry(start, stop, letters, *args)` with `lanes(letters)` threads a row. Arrays are passed flat."""
+        kind, lanes = self.xp.ndarray, self.lanes(letters)
         flat = [value.reshape(-1) if isinstance(value, kind) and value.ndim != 1 else value for value in args]
-        self.run(entry, rows * team, (letters, *flat), letters * cost // team, np.dtype(dtype), TEAM=team, **constants)
+        self.run(
+            entry, rows * lanes, (letters, *flat), letters * cost // lanes, np.dtype(dtype), LANES=lanes, **constants
+        )
 
 
-HOST = Place()
-
-
-def card_of(value: Any) -> int | None:
-    """The index of the GPU that holds a value, or None for the host."""
-    return owner_of(value).gpu_of(value)
-
-
-def locate(*values: Any) -> Place:
-    """The GPU that holds any of the values, else the host. The first value there decides the kind of results."""
-    library, gpu = PLAIN, None
-    for value in values:
-        if value is None:
-            continue
-        owner = owner_of(value)
-        if (index := owner.gpu_of(value)) is None:
-            library = owner if library is PLAIN and gpu is None else library
-        elif gpu is None:
-            library, gpu = owner, index
-        elif index != gpu:
-            raise ValueError(f"the arguments are on different GPUs: {sorted((gpu, index))}")
-    return Place(library) if gpu is None else _gpu_module().Card(gpu, library)
-
-
-@functools.cache
-def _gpu_module() -> Any:
-    from wfverify.backends import gpu
-
-    return gpu
+HOST = Device()
