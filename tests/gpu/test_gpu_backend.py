@@ -97,7 +97,7 @@ def test_elements_past_two_to_the_32_are_indexed_correctly(hosted_gpu, monkeypat
         cpu.threads, "parallel_for", lambda task, n, cost: task(n - tail, n) if n > 2**32 else spread(task, n, cost)
     )
     monkeypatch.setattr(
-        gpu_launch, "launch", lambda entry, _, n, *args, **more: launch(entry, n - tail, n, *args, **more)
+        gpu_launch, "launch", lambda entry, _, n, *args, **more: launch(entry, max(n - tail, 0), n, *args, **more)
     )
     results = []
     for xp, huge in ((np, out), (cupy, cupy.ndarray(out.shape, out.dtype, memory))):
