@@ -237,3 +237,16 @@ def test_the_command_stores_results_that_compare_and_report_take(tmp_path, monke
     assert any((tmp_path / "paper").iterdir())
     [_, targets] = Results.model_validate_json((tmp_path / "loss/results.json").read_text()).findings
     assert "--mask-id 3 --no-elbo --out" in targets.command
+
+
+@pytest.mark.parametrize("carry_over", [False, True])
+def test_a_sampler_may_redraw_visible_tokens_only_if_its_network_copies_them(carry_over):
+    def generate(model, rows, length, steps):
+        x = torch.full((rows, length), 12)
+        for left in range(steps, 0, -1):
+            drawn = torch.multinomial(model(x).softmax(-1).flatten(0, 1), 1).view(x.shape)
+            x = torch.where(torch.rand(x.shape) < 1 / left, drawn, x)
+        return x
+
+    outcome = briefly(generate, carry_over=carry_over)
+    assert outcome.passed if carry_over else "carry_over=True" in outcome.cause

@@ -12,9 +12,9 @@ CEILINGS = {
     "log_evidence": {"instructions": 130, "fp64": 6, "loads_and_stores": 17},
     "loss": {"instructions": 310, "waits": 2},
     "reverse_step": {"instructions": 1850, "waits": 1},
-    "step/simplex": {"launches": 16, "waits": 0},
-    "step/masking": {"launches": 15, "waits": 0},
-    "step/gaussian": {"launches": 17, "waits": 0},  # And three products by cuBLAS.
+    "step/simplex": {"launches": 18, "waits": 0},
+    "step/masking": {"launches": 17, "waits": 0},
+    "step/gaussian": {"launches": 19, "waits": 0},  # And three products by cuBLAS.
     "step/simplex/waiting": {"waits": 3},
     "step/masking/waiting": {"waits": 3},
     "step/gaussian/waiting": {"waits": 3},

@@ -48,8 +48,9 @@ def _modules() -> tuple[Any, Any, Any]:
 
 @functools.cache
 def _key_maker() -> Any:
-    code = "key = seed + atomicAdd((unsigned long long*)&replays[0], 1ULL) + 1"
-    return load_cupy().ElementwiseKernel("uint64 seed, raw uint64 replays", "uint64 key", code, "make_key")
+    code = "key = captured ? seed + atomicAdd((unsigned long long*)&replays[0], 1ULL) + 1 : seed"
+    arguments = "uint64 seed, bool captured, raw uint64 replays"
+    return load_cupy().ElementwiseKernel(arguments, "uint64 key", code, "make_key")
 
 
 class Gpu(Device):
@@ -186,12 +187,14 @@ class Gpu(Device):
                 entry, start, stop, args, dtype, self.index, cost, from_letters=from_letters, **constants
             )
 
-    def _for_replays(self, key: Key) -> Any:
-        """In a capture, a key from the host goes into an array, to which each replay adds a different count."""
+    def _for_replays(self, key: Key) -> Array:
+        """A key from the host goes into an array, to which each replay of a graph adds a different count.
+
+        Outside a capture the same kernels run, so that a warm-up compiles them: loading one would spoil a capture.
+        """
         if isinstance(key, self.xp.ndarray):
             return key
-        replays = self.resident(_REPLAYS)  # The run before the capture puts it there.
-        return _key_maker()(key, replays, size=1) if self.capturing else key
+        return _key_maker()(key, self.capturing, self.resident(_REPLAYS), size=1)
 
 
 def current() -> Gpu:

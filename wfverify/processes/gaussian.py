@@ -119,7 +119,7 @@ class Gaussian(Process):
         if not library.needs_gradient(self.learned):
             return state
         signal, _ = _schedule(library.xp, library.asarray(tau, self.learned))
-        return _follow(library, state, signal * self.learned[_shown(library, tokens, mask)])
+        return _follow(library, state, signal * _embedded(library, self.learned, tokens, mask))
 
     def prior_kl(self, tokens: Numbers, tau: float | None = None) -> SameKind:
         tau, library = self.time_range[1] if tau is None else tau, library_of(self.learned)
@@ -127,7 +127,9 @@ class Gaussian(Process):
         if not library.needs_gradient(self.learned):
             return divergence
         signal, _ = _schedule(library.xp, library.asarray(tau, self.learned))
-        return _follow(library, divergence, ((signal * self.learned[library.asarray(tokens)]) ** 2).sum(-1) / 2)
+        return _follow(
+            library, divergence, ((signal * _embedded(library, self.learned, tokens, None)) ** 2).sum(-1) / 2
+        )
 
     def _present(self, device: Device) -> Embedding:
         """A learned embedding is read afresh. On a GPU it never passes through the host."""
@@ -190,9 +192,8 @@ class Gaussian(Process):
             return loss
         points = self._points_for(library, loss)
         signal, variance = _schedule(library.xp, library.asarray(seen.tau, loss))
-        miss = (
-            library.product(library.asarray(seen.posterior(logits), loss), points)
-            - points[_shown(library, tokens, seen.mask)]
+        miss = library.product(library.asarray(seen.posterior(logits), loss), points) - _embedded(
+            library, points, tokens, seen.mask
         )
         direct = ((miss * signal / variance) ** 2).sum(-1)
         return _follow(library, loss, direct if seen.mask is None else direct * library.asarray(seen.mask, loss))
@@ -262,6 +263,8 @@ def _follow(library: Library, value: Array, formula: Array) -> Array:
     return library.with_slope(value, formula, library.xp.ones_like(value))
 
 
-def _shown(library: Library, tokens: Array, mask: Array | None) -> Array:
+def _embedded(library: Library, points: Array, tokens: Array, mask: Array | None) -> Array:
+    """Each token's point, and letter 0's at padding. Under `no_wait` a bad token must not index out of range."""
     tokens = library.asarray(tokens)
-    return tokens if mask is None else tokens * library.asarray(mask, tokens)
+    tokens = tokens if mask is None else tokens * library.asarray(mask, tokens)
+    return points[library.xp.clip(tokens, 0, len(points) - 1)]

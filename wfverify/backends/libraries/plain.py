@@ -9,6 +9,7 @@ import numpy as np
 from wfverify.kernels.primitives import Array
 
 CUDA_DEVICE_TYPES = (2, 13)  # DLPack's kDLCUDA and kDLCUDAManaged.
+NO_EXPORT = "torch.export cannot record wfverify's calls, which need Python: export the network alone"
 
 ResultType = tuple[tuple[int, ...], str]
 """The shape and the dtype's name of a result that is not yet computed."""

@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 import numpy as np
 import torch
 
-from wfverify.backends.libraries.plain import Library, ResultType, no_gradient_in
+from wfverify.backends.libraries.plain import NO_EXPORT, Library, ResultType, no_gradient_in
 from wfverify.kernels.primitives import Array
 
 
@@ -151,11 +151,12 @@ class PyTorch(Library):
         return _WithSlope.apply(value, source, slope.detach())
 
     def traces(self, values: Sequence[Any]) -> bool:
+        # In traced code, older PyTorch always claims to be exporting. So there the operators ask for themselves.
+        if torch.compiler.is_dynamo_compiling():
+            return True
         if torch.compiler.is_exporting():
-            raise RuntimeError(
-                "torch.export cannot record wfverify's calls, which need Python: export the network alone"
-            )
-        return torch.compiler.is_dynamo_compiling()
+            raise RuntimeError(NO_EXPORT)
+        return False
 
     def untraced(self, function: Callable[..., Any]) -> Callable[..., Any]:
         return torch.compiler.disable(function)

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 
 from wfverify.backends.keys import KeyStream
-from wfverify.backends.libraries.plain import ResultType
+from wfverify.backends.libraries.plain import NO_EXPORT, ResultType
 
 _calls: list[tuple[Callable[..., Any], tuple[str, ...]]] = []
 _turn = torch.zeros((), dtype=torch.int64)
@@ -67,6 +67,8 @@ draw.register_fake(lambda turn, *arguments: _pair(_describe(*arguments)))
 
 @torch.compiler.assume_constant_result
 def _keep(function: Callable[..., Any], names: tuple[str, ...], _identities: tuple[int, ...], **options: Any) -> int:
+    if torch.compiler.is_exporting():  # This function runs as plain Python while the call is traced.
+        raise RuntimeError(NO_EXPORT)
     _calls.append((partial(function, **options), names))
     return len(_calls) - 1
 

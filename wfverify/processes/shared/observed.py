@@ -3,8 +3,6 @@
 from collections.abc import Callable
 from typing import Any, Protocol
 
-import numpy as np
-
 from wfverify.backends.libraries import library_of, tracer_of
 from wfverify.backends.libraries.plain import ResultType
 from wfverify.backends.placement import gpu_of
@@ -23,8 +21,6 @@ class Observable(Protocol):
     learned: Array
 
     def _observe_now(self, state: Array, tau: Array, dtype: Any, mask: Array, logits: Array = None) -> Observation: ...
-
-    def _blank_state(self) -> np.ndarray: ...
 
     def _evidence_gradient(self, evidence: Array, state: Array, tau: Array) -> Array: ...
 
@@ -76,7 +72,7 @@ class Observed:
         if self.mask is None:
             return self.process._evidence_gradient(evidence, state, self.tau)
         shown = library.asarray(self.mask, state)[..., None] != 0
-        state = library.xp.where(shown, state, library.asarray(self.process._blank_state(), state))
+        state = library.xp.where(shown, state, 1 / state.shape[-1])  # Valid on the simplex too.
         return library.xp.where(shown, self.process._evidence_gradient(evidence, state, self.tau), 0)
 
     def features(self, mask: Numbers | None = None) -> SameKind:
