@@ -16,12 +16,20 @@ _salts: dict[int, int] = {}
 """In a forked process: random bits, under the seed that PyTorch's generator had in the parent."""
 
 
+def _is_imported(name: str) -> bool:
+    return name in sys.modules
+
+
+# `torch.compiler.assume_constant_result`, with no import. Tracing `sys.modules` fails if it changes meanwhile.
+_is_imported._dynamo_marked_constant = True  # type: ignore[attr-defined]
+
+
 def loaded() -> Iterator[Library]:
-    if "torch" in sys.modules:
+    if _is_imported("torch"):
         from wfverify.backends.libraries.pytorch import PYTORCH
 
         yield PYTORCH
-    if "jax" in sys.modules:
+    if _is_imported("jax"):
         from wfverify.backends.libraries.jax import JAX
 
         yield JAX
