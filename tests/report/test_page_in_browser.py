@@ -92,7 +92,7 @@ def test_a_suite_opens_with_a_grid_and_only_its_faults_along_time(tmp_path, page
     for process in "ABCDEFGH":
         for call in ("noise", "score"):
             wrong = (process, call) == ("C", "noise")
-            tried = probes("fpp" if wrong else "ppp", call=call, process=process, variant="float64")
+            tried = probes("fpp" if wrong else "ppp", call=call, process=process, variant="float64", dtype="float64")
             for probe, digits in zip(tried, (15.0, 12.7, 14.0), strict=True):
                 probe.digits = digits if call == "score" else None
             findings.append(finding(f"{process}/{call}", not wrong, probes=tried))
