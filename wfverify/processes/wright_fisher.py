@@ -26,7 +26,6 @@ from wfverify.processes.simplex.neutral import Method, NeutralModel
 from wfverify.tables.lineage_ranges import log_pmf_in_bulk
 
 MOST_LINEAGES = 1e9
-LEAST_SHARE = 1e-200  # μ/x has a limit at 0.
 
 
 def _evidence_type(_process: Process, library: Library, x: Array, tau: Array, dtype: Any, **_: Any) -> list[ResultType]:
@@ -493,7 +492,7 @@ class WrightFisher(Process):
         with locate(x, tau) as device:
             x, tau = device.take(x), self._density_times(device, tau)
             shape = (*np.broadcast_shapes(x.shape[:-1], tau.shape), self.letters)
-            x = device.xp.fmax(rows.expand(device, x, shape, np.float64), LEAST_SHARE)
+            x = device.xp.fmax(rows.expand(device, x, shape, np.float64), density.LEAST_SHARE)
             return device.give((density.evidence(device, LINEAGES, self.psi, self.alpha, x, tau)[1] / x).astype(dtype))
 
     def _evidence_gradient(self, evidence: Array, state: Array, tau: Array, log_input: bool = False) -> Array:

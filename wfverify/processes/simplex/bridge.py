@@ -3,12 +3,11 @@
 `kernels.bridge` gives the method.
 """
 
-import math
 from collections.abc import Callable
 
 import numpy as np
 
-from wfverify.backends import cpu_legs, draws
+from wfverify.backends import cpu_legs, draws, rows
 from wfverify.backends.device import Device
 from wfverify.backends.layout import flatten
 from wfverify.backends.placement import gpu_of
@@ -17,6 +16,7 @@ from wfverify.kernels import legs
 from wfverify.kernels.lineage_weights import LEAST_TIME
 from wfverify.kernels.primitives import Array
 from wfverify.processes.shared import inputs
+from wfverify.processes.shared.algebra import cells
 from wfverify.processes.simplex import neutral
 from wfverify.processes.simplex.neutral import NeutralModel
 from wfverify.tables.lineage_weights import weight_table
@@ -41,8 +41,8 @@ def between(
     """The state a time `before` after `starts`, which are letters or points, and `after` before the points `x1`."""
     x1 = device.take(x1, np.float64)
     if starts.dtype.kind == "i":
-        own = _cells(device, starts, shape, model.letters)
-        ends = device.take(device.xp.broadcast_to(x1, (*shape, model.letters))).reshape(-1).take(own).reshape(shape)
+        own = cells(device, (*shape, model.letters), starts).reshape(-1)
+        ends = rows.expand(device, x1, (*shape, model.letters)).take(own).reshape(shape)
         surviving = _surviving_of_letters(model, device, starts, ends, _total(device, before, after), rng)
         early, late = _leg_lineages(model, device, surviving, before, after, rng)
         counts = draws.multinomial(device, inputs.seed_key(rng), late, x1)
@@ -111,9 +111,9 @@ def step_counts_back(
     bridge's lineages. At the earlier time it was those ancestors, and others drawn afresh.
     """
     shape = np.broadcast_shapes(letter.shape, counts.shape[:-1], tau.shape, earlier.shape)
-    counts = device.take(device.xp.broadcast_to(counts, (*shape, model.letters)), np.int64)
+    counts = rows.expand(device, counts, (*shape, model.letters), np.int64)
     step, double = _total(device, tau, -earlier), np.dtype(np.float64)
-    own = _cells(device, letter, shape, model.letters)
+    own = cells(device, counts.shape, letter).reshape(-1)
 
     def with_own(others: Array, lineages: Array) -> Array:
         result = others.copy()
@@ -146,13 +146,8 @@ def _one_hot(device: Device, tokens: Array, letters: int) -> Array:
     return tokens[..., None] == device.xp.arange(letters)
 
 
-def _cells(device: Device, tokens: Array, shape: tuple[int, ...], letters: int) -> Array:
-    """Where each element's own letter is, in a flat array with a row for each element."""
-    return (device.xp.arange(0, math.prod(shape) * letters, letters).reshape(shape) + tokens).reshape(-1)
-
-
 def _alphas(model: NeutralModel, device: Device, tokens: Array, shape: tuple[int, ...]) -> Array:
-    return device.take(device.xp.broadcast_to(device.resident(model.alpha).take(tokens), shape))
+    return rows.expand(device, device.resident(model.alpha).take(tokens), shape)
 
 
 def _keep_where_no_time(device: Device, time: Array, state: Array, end: Callable[[], Array]) -> None:

@@ -23,6 +23,7 @@ from wfverify.tables.weights import horizon, weights
 
 LEAST_ALPHA = 1e-100
 LEAST_NARROW_ALPHA = 1e-20  # Below this, μ/α can leave the range of float32.
+LEAST_SHARE = 1e-200  # μ/x has a limit at 0.
 UNIT_ALPHA = np.ones(1)
 WORKSPACE = 1 << 24  # Numbers, over all workspaces of the interior density: 128 MiB.
 
@@ -127,7 +128,7 @@ def from_letters(
     """The log of the density over the stationary one, or its gradient, from vertices."""
     if gradient:
         own = tokens[..., None] == device.xp.arange(len(alpha))
-        x = device.xp.maximum(x, 1e-200)  # μ/x has a limit at 0.
+        x = device.xp.maximum(x, LEAST_SHARE)
         return device.xp.where(own, evidence(device, LINEAGES, psi, alpha, x, tau)[1] / x, 0)
     log_g = evidence(device, EVIDENCE, psi, alpha, x, tau)[0]
     return device.xp.take_along_axis(log_g, device.xp.broadcast_to(tokens, x.shape[:-1])[..., None], -1)[..., 0]
