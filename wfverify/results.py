@@ -5,6 +5,8 @@ from typing import Literal, Self
 from pydantic import BaseModel, ConfigDict, JsonValue, model_validator
 
 Status = Literal["pass", "fail", "inconclusive"]
+RANKS: dict[Status, int] = {"pass": 0, "inconclusive": 1, "fail": 2}
+"""The worst is highest."""
 
 # Units that several checks share. Any short noun phrase that reads well after a number will do.
 CDF_GAP = "CDF gap"

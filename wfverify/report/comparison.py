@@ -12,7 +12,7 @@ from wfverify.report import slowdowns, wording
 from wfverify.report.regressions import Change, check_change
 from wfverify.report.stored import StoredRun
 from wfverify.report.terminal import STYLES
-from wfverify.results import CDF_GAP, Finding, Outcome, Results, Status
+from wfverify.results import CDF_GAP, RANKS, Finding, Outcome, Results, Status
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ class Comparison:
 
     @property
     def status(self) -> Status:
-        return max((change.status for change in self.changes.values()), key=wording.RANKS.__getitem__, default="pass")
+        return max((change.status for change in self.changes.values()), key=RANKS.__getitem__, default="pass")
 
     @property
     def verdict(self) -> str:
@@ -86,7 +86,7 @@ def _findings(run: StoredRun) -> dict[str, Finding]:
 
 def print_changes(found: Comparison) -> None:
     console = Console(highlight=False, soft_wrap=True)
-    for name, change in sorted(found.changes.items(), key=lambda item: wording.RANKS[item[1].status]):
+    for name, change in sorted(found.changes.items(), key=lambda item: RANKS[item[1].status]):
         kind = (change.kind, "dim") if change.status == "pass" else (change.kind.upper(), STYLES[change.status])
         console.print(Text.assemble(kind, "  ", (name, "bold"), "\n    ", change.detail))
         if name in found.commands:
@@ -98,7 +98,7 @@ def markdown(found: Comparison) -> str:
     lines = [f"### wfverify: {found.verdict.lower()}"]
     if found.changes:
         lines += ["", "| Check | Change | Detail |", "|---|---|---|"]
-    for name, change in sorted(found.changes.items(), key=lambda item: -wording.RANKS[item[1].status]):
+    for name, change in sorted(found.changes.items(), key=lambda item: -RANKS[item[1].status]):
         kind = change.kind if change.status == "pass" else f"**{change.kind}**"
         lines.append(f"| {_markdown_text(name)} | {kind} | {_markdown_text(change.detail)} |")
     if commands := found.commands.values():

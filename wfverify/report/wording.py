@@ -8,9 +8,8 @@ from collections.abc import Iterable, Mapping
 from pydantic import JsonValue
 
 from wfverify.report.sentences import faults, unit_name
-from wfverify.results import Finding, Machine, Outcome, Provenance, Results, Status
+from wfverify.results import RANKS, Finding, Machine, Outcome, Provenance, Results
 
-RANKS: dict[Status, int] = {"pass": 0, "inconclusive": 1, "fail": 2}
 _SYMBOLS = {"psi": "ψ", "psis": "ψ", "pi": "π", "tau": "τ", "taus": "τ"}
 _LONGEST_LIST = 5
 _MOST_GAPS_NAMED = 4

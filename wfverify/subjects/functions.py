@@ -97,15 +97,20 @@ def result_of(
         frame = traceback.extract_tb(error.__traceback__)[-1]
         place = "" if frame.filename == __file__ else f" at {Path(frame.filename).name}:{frame.lineno}"
         raise FunctionRaised(f"{_spell(function, arguments)} raised {type(error).__name__}{place}: {error}") from error
-    try:
-        array = to_host(result)
-    except (ValueError, TypeError, RuntimeError):
-        array = np.array(None)
-    if array.dtype.kind not in "fiu":
+    if (array := real_numbers(result)) is None:
         raise FunctionError(f"{_spell(function, arguments)} returned {result!r:.60}, not an array of real numbers")
     if array.shape not in shapes:
         raise FunctionError(f"{_spell(function, arguments)} returned shape {array.shape}, not {shapes[0]}")
     return array
+
+
+def real_numbers(result: Any) -> np.ndarray | None:
+    """A result on the host, or None if it is no array of real numbers."""
+    try:
+        array = to_host(result)
+    except (ValueError, TypeError, RuntimeError):
+        return None
+    return array if array.dtype.kind in "fiu" else None
 
 
 def _spell(function: Callable[..., Any], arguments: dict[str, Any]) -> str:

@@ -15,7 +15,7 @@ import numpy as np
 from wfverify.checks import bounds
 from wfverify.checks.calls.setting import Setting
 from wfverify.checks.diagnosis.mistakes import Inputs
-from wfverify.checks.diagnosis.search import Change, Evidence
+from wfverify.checks.diagnosis.search import Change, Evidence, speedup_by_bisection
 from wfverify.checks.measurements import Counts
 from wfverify.checks.sweep import Batch
 from wfverify.results import CDF_GAP
@@ -132,10 +132,9 @@ class LetterTally(Evidence):
     def speedup(self) -> float:
         """By bisection for the time at which as many letters change."""
         counts = sum(counts for (time, _), counts in self.starts.items() if time == self.place)
-        letters, tau = np.arange(self.law.letters), self.worst.tau
-        low, high = max(tau / 30, 1e-6), tau * 3000
-        for _ in range(20):
-            middle = math.sqrt(low * high)
-            changes = counts @ (1 - self.law.chain.transition(letters, letters, middle))
-            low, high = (middle, high) if changes < self.table[self.place].sum() else (low, middle)
-        return middle / tau
+        letters, seen = np.arange(self.law.letters), self.table[self.place].sum()
+
+        def too_early(tau: float) -> bool:
+            return counts @ (1 - self.law.chain.transition(letters, letters, tau)) < seen
+
+        return speedup_by_bisection(too_early, self.worst.tau, 20)

@@ -16,7 +16,6 @@ from scipy.special import softmax
 from wfverify.checks.calls.contract import with_extremes
 from wfverify.checks.calls.setting import Setting
 from wfverify.checks.calls.steps import JumpCase
-from wfverify.checks.diagnosis.mistakes import Inputs
 from wfverify.checks.diagnosis.search import Change, Evidence, best_mistakes
 from wfverify.checks.judge import judge
 from wfverify.checks.measurements import Counts, Measurement, Signs, Violations
@@ -129,18 +128,12 @@ class _Jumps(Evidence):
         after = _step(setting, lambda positions: logits[which[:, positions]], states[which], steps).astype(int)
         self.drawn = [after[index // 2, index % 2 :: 2] for index in range(len(self.cases))]
         self.jumps = [drawn[drawn != case.state] for drawn, case in zip(self.drawn, self.cases, strict=True)]
-        self.worst = self._inputs(self.cases[0])
-
-    @staticmethod
-    def _inputs(case: JumpCase) -> Inputs:
-        return Inputs("reverse_step", case.law, case.tau, states=case.state[None], logits=case.logits[None])
+        self.worst = self.cases[0].inputs
 
     def _laws(self, change: Change = lambda inputs: inputs) -> Iterator[tuple[float, np.ndarray]]:
         """For each case, the probability that the exact bridge leaves its state, and the law of where it then ends."""
         for case, (tau, earlier) in zip(self.cases, self.steps, strict=True):
-            posterior = softmax(
-                change(replace(self._inputs(case), last_step=not earlier)).logits + case.evidence, axis=1
-            )
+            posterior = softmax(change(replace(case.inputs, last_step=not earlier)).logits + case.evidence, axis=1)
             law = self.law.step_back(posterior, case.state[None], tau, earlier)[0]
             law[case.state] = 0
             yield min(law.sum(), 1), law / max(law.sum(), 1e-300)

@@ -16,7 +16,7 @@ from wfverify.checks import bounds
 from wfverify.checks.calls.letters import MOST_GROUPS, SCOPES, LetterTally, group_of, scope_labels, spelled
 from wfverify.checks.calls.setting import MOST_NUMBERS, Setting
 from wfverify.checks.diagnosis.mistakes import Inputs
-from wfverify.checks.diagnosis.search import Change, Evidence, best_mistakes
+from wfverify.checks.diagnosis.search import Change, Evidence, best_mistakes, speedup_by_bisection
 from wfverify.checks.measurements import Counts, Measurement, Tests, per_entry
 from wfverify.checks.statistics.independence import MOST_FEATURES
 from wfverify.checks.sweep import NUMBERS_A_CALL, Batch
@@ -237,9 +237,5 @@ class _Draws(Evidence):
         def mean(drawn: np.ndarray) -> float:
             return float(next(iter(law.features(tokens, drawn, tau).values())).mean())
 
-        low, high, seen = max(tau / 30, 1e-6), tau * 3000, mean(states)
-        for _ in range(14):
-            middle = math.sqrt(low * high)
-            true = mean(law.draw(np.random.default_rng(0), tokens, middle))
-            low, high = (middle, high) if true < seen else (low, middle)
-        return middle / tau
+        seen = mean(states)
+        return speedup_by_bisection(lambda time: mean(law.draw(np.random.default_rng(0), tokens, time)) < seen, tau, 14)

@@ -11,7 +11,6 @@ from scipy.special import softmax
 
 from wfverify.checks.calls.setting import MOST_NUMBERS, Setting
 from wfverify.checks.calls.steps import RARITIES, Expected, JumpCase, MotionCase, StepCase
-from wfverify.checks.diagnosis.mistakes import Inputs
 from wfverify.checks.diagnosis.search import Change, Evidence, best_mistakes
 from wfverify.checks.measurements import Means, Tests
 from wfverify.checks.sweep import Batch, Sweep, motion
@@ -171,15 +170,11 @@ class _Steps(Evidence):
 
     def __init__(self, tally: _Tally, wrong_rate: bool, level: float) -> None:
         self.tally, self.wrong_rate, self.level = tally, wrong_rate, level
-        self.worst = self._inputs(tally.cases[0])
-
-    @staticmethod
-    def _inputs(case: StepCase) -> Inputs:
-        return Inputs("reverse_step", case.law, case.tau, states=case.state[None], logits=case.logits[None])
+        self.worst = tally.cases[0].inputs
 
     def misfit(self, change: Change) -> float:
         def expect(case: StepCase) -> Expected:
-            inputs = change(self._inputs(case))
+            inputs = change(case.inputs)
             return case.expected(softmax(inputs.logits[0] + case.evidence), inputs.step_factor, inputs.variance_factor)
 
         # A changed step changes the rate of motion. If that is right, few draws may fit such a mistake all the same.

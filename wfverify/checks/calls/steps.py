@@ -12,6 +12,7 @@ import numpy as np
 from scipy.special import logsumexp, softmax
 
 from wfverify.checks.calls.contract import with_extremes
+from wfverify.checks.diagnosis.mistakes import Inputs
 from wfverify.subjects.arrays import at_least_single, rounded
 from wfverify.truth.gaussian import GaussianLaw
 from wfverify.truth.mutation import CopiesLaw, LetterLaw
@@ -51,6 +52,11 @@ class StepCase(ABC):
         self.evidence = evidence - evidence.max()
         self.logits = rounded(wanted - np.where(self.evidence > -_MOST_CANCELLED, self.evidence, 0), self.dtype)
         self.posterior = softmax(self.logits + self.evidence)
+
+    @property
+    def inputs(self) -> Inputs:
+        """As the search for a cause sees them."""
+        return Inputs("reverse_step", self.law, self.tau, states=self.state[None], logits=self.logits[None])
 
     @abstractmethod
     def totals(self, states: np.ndarray) -> np.ndarray:

@@ -73,6 +73,15 @@ def best_mistakes(evidence: Evidence) -> str:
     return one_of(name for name in sorted(scores, key=scores.__getitem__) if scores[name] <= least + _TIE)
 
 
+def speedup_by_bisection(too_early: Callable[[float], bool], tau: float, rounds: int) -> float:
+    """The time at which `too_early` turns false, over τ."""
+    low, high = max(tau / 30, 1e-6), tau * 3000
+    for _ in range(rounds):
+        middle = math.sqrt(low * high)
+        low, high = (middle, high) if too_early(middle) else (low, middle)
+    return middle / tau
+
+
 def one_of(causes: Iterable[str]) -> str:
     """Nothing, if so many fit that the evidence cannot have told them apart."""
     found = list(causes)

@@ -22,9 +22,14 @@ def group_name(group: Group) -> str:
     return " + ".join(f"x[{i}]" for i in group) if len(group) < 4 else f"x[{group[0]}] + … + x[{group[-1]}]"
 
 
+def truth_error(probability: np.ndarray) -> np.ndarray:
+    """How far a computed probability may lie from the true one."""
+    return TRUTH_ERROR[0] + TRUTH_ERROR[1] * np.minimum(probability, 1 - probability)
+
+
 def widened(probability: np.ndarray, sign: int, law: Law) -> np.ndarray:
     """A computed probability, moved as far as its own error may reach."""
-    error = TRUTH_ERROR[0] + TRUTH_ERROR[1] * np.minimum(probability, 1 - probability) + law.rounding
+    error = truth_error(probability) + law.rounding
     return np.clip(probability + sign * error, 0, 1)
 
 

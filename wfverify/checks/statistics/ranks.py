@@ -9,7 +9,7 @@ from functools import lru_cache
 import numpy as np
 from scipy.special import betainc
 
-from wfverify.checks.statistics.marginals import TRUTH_ERROR
+from wfverify.checks.statistics.marginals import truth_error
 from wfverify.subjects.rounding import Precision
 from wfverify.truth.laws import Diffusion
 
@@ -50,7 +50,7 @@ def ranks_of_shares(
 
 def bins_of(ranks: np.ndarray) -> np.ndarray:
     """How many of `LEVELS` lie under each rank: at the least, and at the most."""
-    error = TRUTH_ERROR[0] + TRUTH_ERROR[1] * np.minimum(LEVELS, 1 - LEVELS)
+    error = truth_error(LEVELS)
     return np.array([np.searchsorted(LEVELS + error, ranks[0]), np.searchsorted(LEVELS - error, ranks[1])])
 
 

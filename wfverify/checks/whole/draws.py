@@ -8,6 +8,7 @@ from scipy.special import logsumexp
 
 from wfverify.checks.statistics.categorical import event_ranks
 from wfverify.checks.whole.source import Source
+from wfverify.checks.whole.stand_in import concatenated
 
 _DIAGNOSED, _WINDOW = 40_000, 32
 
@@ -41,10 +42,6 @@ class Draws:
         """As if they had been drawn from left to right."""
         laws, tokens = source.given_earlier(rows)[:, start:], rows[:, start:]
         return cls(tokens, np.indices(tokens.shape)[1], laws, np.stack([laws, laws], axis=2), np.zeros(tokens.shape))
-
-    @classmethod
-    def joined(cls, parts: list["Draws"]) -> "Draws":
-        return cls(*map(np.concatenate, zip(*(vars(part).values() for part in parts), strict=True)))
 
     def ranks_by_repetition(self, source: Source, rng: np.random.Generator) -> np.ndarray:
         """Of the first positions, with the letters that were already drawn among them first."""
@@ -122,4 +119,4 @@ def likely_cause(runs: list[tuple[Source, Draws]], followed: bool, rng: np.rando
 
 
 def _pooled(runs: list[tuple[Source, Draws]], source: Source) -> tuple[Source, Draws]:
-    return source, Draws.joined([draws for own, draws in runs if own is source])
+    return source, concatenated([draws for own, draws in runs if own is source])

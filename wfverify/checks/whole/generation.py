@@ -15,7 +15,7 @@ from wfverify.checks.judge import judge
 from wfverify.checks.measurements import Means, Measurement, Violations
 from wfverify.checks.statistics.categorical import agreement, uniformity
 from wfverify.checks.whole.draws import Draws, likely_cause
-from wfverify.checks.whole.stand_in import Setup, StandIn
+from wfverify.checks.whole.stand_in import Setup, StandIn, concatenated
 from wfverify.report import sentences
 from wfverify.results import Figure, Outcome
 from wfverify.subjects.functions import FunctionError, FunctionRaised
@@ -161,7 +161,7 @@ def _run(model: StandIn, steps: int | None, rows: int) -> Run:
             if all(call.tau is not None for call in model.calls):
                 told = setup.masked_share(np.array([call.tau for call in model.calls]))[..., start:]
                 lags.append((masks[:-1] - told).mean(axis=(0, 2)))
-    joined = Draws.joined(draws) if len(draws) == batches else None
+    joined = concatenated(draws) if len(draws) == batches else None
     lag = np.concatenate(lags) if lags else np.empty(0)
     return Run(model, steps, prompts, np.concatenate(tokens), calls / len(prompts), overwritten, joined, lag)
 

@@ -6,6 +6,7 @@ schedule, when E[1{K = k} Σ_j w_j] is the same for k = 1 … n.
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import chain, combinations
 from typing import Any
 
@@ -15,7 +16,7 @@ from wfverify import plots
 from wfverify.checks.judge import judge
 from wfverify.checks.measurements import PositiveMeans, Values, Violations
 from wfverify.checks.whole.batches import Layout, Step
-from wfverify.checks.whole.stand_in import StandIn
+from wfverify.checks.whole.stand_in import StandIn, concatenated
 from wfverify.results import Figure, Outcome
 from wfverify.subjects.arrays import rounded
 
@@ -68,10 +69,6 @@ class Reading:
         targets = np.where(size > floor, gradient.argmin(axis=-1), -1)
         value = np.array([[step.value, -(weights * np.log(own)).sum(), _HALF_PRECISION_ROUNDING if half else 0.002]])
         return cls(clean, step.kinds[step.owners], masked, weights, targets, misfit, value)
-
-    @classmethod
-    def joined(cls, steps: list["Reading"]) -> "Reading":
-        return cls(*map(np.concatenate, zip(*(vars(step).values() for step in steps), strict=True)))
 
 
 def judge_targets(layout: Layout, read: Reading) -> Outcome:
@@ -137,13 +134,13 @@ class Weights:
     """
 
     def __init__(self, layout: Layout, rows: int, pilot: list[Reading]) -> None:
-        self.layout, self.rows, self.pilot = layout, rows, Reading.joined(pilot)
+        self.layout, self.rows, self.pilot = layout, rows, concatenated(pilot)
         self._rounds: list[tuple[np.ndarray, ...]] = []
         self.add(pilot)
 
     def add(self, steps: list[Reading]) -> None:
         """For the summed ELBO, the sums have a mean of 1 / n at each number of masks, and of 1 at each position."""
-        read, length = Reading.joined(steps), self.layout.scored.shape[1]
+        read, length = concatenated(steps), self.layout.scored.shape[1]
         calls = np.repeat(np.arange(len(steps)), [len(step.kinds) for step in steps])
         by_count, by_position = np.zeros((len(steps), 2, length + 1)), np.zeros((len(steps), 2, length))
         weights = read.weights.clip(min=0) * 2 / self.rows
@@ -171,7 +168,7 @@ class Weights:
     def _judge_form(
         self, form: str, by_count: np.ndarray, by_position: np.ndarray, values: np.ndarray, significance: float
     ) -> Outcome:
-        sizes, scored, pilot, late = self.layout.sizes, self.layout.scored, len(self.pilot.value), self._lateness()
+        sizes, scored, pilot, late = self.layout.sizes, self.layout.scored, len(self.pilot.value), self._lateness
 
         def means(each: np.ndarray, mean: Any, room: Any, allowed: float = 0, **labels: Any) -> PositiveMeans:
             """The cap leaves `room` above the mean, or more if the rows are few or the pilot's calls varied more."""
@@ -213,6 +210,7 @@ class Weights:
                 outcome.not_covered.append(f"a shift of {late:.1%} of the weight, which its discrete times explain")
         return outcome
 
+    @cached_property
     def _lateness(self) -> float:
         """With T discrete times, each step's weight lies at its noisier end, about 1 / (2T) late."""
         weights = self.pilot.weights.max(axis=1)
@@ -233,7 +231,7 @@ class Weights:
 
         if not ratio > 0:
             return ""
-        if unevenness(profile[0, :n]) > 0.01 + self._lateness():
+        if unevenness(profile[0, :n]) > 0.01 + self._lateness:
             if unevenness(profile[0, :n] * np.arange(1, n + 1)) < 0.04:
                 return "each row is divided by its number of masks, as well as weighted"
             ends = f"{profile[0, 0]:.2g} times the ELBO's at one mask, and {profile[0, n - 1]:.2g} times at all masks"

@@ -8,7 +8,7 @@ from wfverify.checks.judge import judge
 from wfverify.checks.measurements import Measurement, PositiveMeans, Violations
 from wfverify.checks.statistics.categorical import agreement, event_ranks, ranks_by_probability, uniformity
 from wfverify.checks.whole.batches import Layout, Step
-from wfverify.checks.whole.stand_in import StandIn
+from wfverify.checks.whole.stand_in import StandIn, concatenated
 from wfverify.results import Outcome
 
 _TIME_TOLERANCE = 0.01  # Schedules stop a little short of their ends.
@@ -47,14 +47,10 @@ class Shown:
         state = model.shown("state") if model.setup.masking else np.zeros(times.shape, int)
         return cls(step.tokens[step.owners], kinds, state, model.shown("laws"), times, wrong.any(axis=1), first)
 
-    @classmethod
-    def joined(cls, steps: list["Shown"]) -> "Shown":
-        return cls(*map(np.concatenate, zip(*(vars(step).values() for step in steps), strict=True)))
-
 
 def judge_inputs(model: StandIn, layout: Layout, steps: list[Shown], wide: list[Shown], significance: float) -> Outcome:
     """`steps` are alike in size. The `wide` ones, over the whole vocabulary, join only the exact tests."""
-    setup, seen, every = model.setup, Shown.joined(steps), Shown.joined(steps + wide)
+    setup, seen, every = model.setup, concatenated(steps), concatenated(steps + wide)
     prompt, scored = layout.prompt[every.kinds], layout.scored[every.kinds]
     if setup.masking:
         changed, masked = every.state != every.clean, every.state == setup.mask

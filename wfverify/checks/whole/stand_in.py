@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from importlib import import_module
 from pathlib import Path
-from typing import Any, Literal, get_args
+from typing import Any, Literal, TypeVar, get_args
 
 import numpy as np
 from scipy.special import softmax
@@ -21,8 +21,9 @@ from wfverify.predictor import Output
 from wfverify.processes.protocol import Process
 from wfverify.reference.parameters import Parameters
 from wfverify.subjects.arrays import installed, to_host
-from wfverify.subjects.functions import FunctionError, FunctionRaised, name_of
+from wfverify.subjects.functions import FunctionError, FunctionRaised, name_of, real_numbers
 
+Record = TypeVar("Record")
 Library = Literal["torch", "jax", "numpy"]
 NARROW = 8
 """So many letters stand for a large vocabulary, where the user's code takes narrow logits."""
@@ -247,13 +248,14 @@ class StandIn:
 
 def numbers(result: Any) -> np.ndarray:
     """What the user's function returned, on the host."""
-    try:
-        array = to_host(result)
-    except (ValueError, TypeError, RuntimeError):
-        array = np.array(None)
-    if array.dtype.kind not in "fiu":
+    if (array := real_numbers(result)) is None:
         raise FunctionError(f"the function returned {result!r:.60}, not a number or an array of numbers")
     return array
+
+
+def concatenated(parts: list[Record]) -> Record:
+    """Of dataclasses of one type, whose fields are all arrays: each field joined along its first axis."""
+    return type(parts[0])(*map(np.concatenate, zip(*(vars(part).values() for part in parts), strict=True)))
 
 
 @contextmanager

@@ -14,7 +14,7 @@ from wfverify.checks.measurements import Estimates, Values, Violations
 from wfverify.checks.whole.batches import Layout, Step, draw_batches, take_step
 from wfverify.checks.whole.gradients import TOTAL_TOLERANCE, UNDERPOWERED, Reading, Weights, judge_targets
 from wfverify.checks.whole.inputs import Shown, judge_inputs
-from wfverify.checks.whole.stand_in import Setup, StandIn
+from wfverify.checks.whole.stand_in import Setup, StandIn, concatenated
 from wfverify.results import Outcome
 from wfverify.subjects.functions import FunctionError
 
@@ -58,7 +58,7 @@ def judge_training(
 
     yield (inputs := judge_inputs(model, layout, shown, wide_shown, significance))
     yield (
-        targets := judge_targets(layout, Reading.joined(read + wide_read))
+        targets := judge_targets(layout, concatenated(read + wide_read))
         if exact
         else _targets_by_value(model, layout, rows)
     )

@@ -17,7 +17,7 @@ from wfverify.checks.whole import generation, training
 from wfverify.checks.whole.stand_in import Library, Setup, seeded
 from wfverify.predictor import Output
 from wfverify.processes.protocol import Process
-from wfverify.results import Finding, Outcome
+from wfverify.results import RANKS, Finding, Outcome
 from wfverify.subjects.functions import FunctionError, load_function
 
 RESOLUTION = 0.028
@@ -96,7 +96,7 @@ def whole_training(
         load(function, process.process(), schedule, **options), Repeat(None), context, elbo, resolution
     )
     outcomes = [finding.outcome for finding in findings if finding.outcome]
-    first = min(reversed(outcomes), key=lambda outcome: ("fail", "inconclusive", "pass").index(outcome.status))
+    first = max(reversed(outcomes), key=lambda outcome: RANKS[outcome.status])
     gaps, proven = [gap for each in outcomes for gap in each.not_covered], all(each.level_proven for each in outcomes)
     return first.model_copy(update={"not_covered": gaps, "level_proven": proven})
 
