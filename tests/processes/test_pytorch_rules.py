@@ -8,23 +8,12 @@ import sys
 import numpy as np
 import pytest
 import torch
+from support.processes import LIMITS, MATRIX, PI, POINTS, each_limit, each_process
 from torch.utils.checkpoint import checkpoint
 
-from wfverify import Discrete, Gaussian, Moran, MutationOnly, WrightFisher, generate, negative_elbo, no_wait, rates
+from wfverify import Discrete, Gaussian, generate, negative_elbo, no_wait, rates
 
-PI = [0.5, 0.3, 0.2]
-POINTS = np.array([[1.0, 0.0], [0.0, 2.0], [-1.0, -0.5]])
-LIMITS = {"masking": Discrete(rates.absorbing(3)), "gaussian": Gaussian(POINTS), "simplex": WrightFisher(4.0, PI)}
-PROCESSES = LIMITS | {
-    "towards": Discrete(rates.towards(PI)),
-    "copies": MutationOnly(rates.towards(PI), 20),
-    "moran": Moran(4.0, PI, 20),
-}
 TOKENS = np.random.default_rng(0).integers(3, size=(8, 30))
-MATRIX = np.random.default_rng(1).normal(size=(3, 3)).astype(np.float32)
-
-each_limit = pytest.mark.parametrize("process", LIMITS.values(), ids=LIMITS)
-each_process = pytest.mark.parametrize("process", PROCESSES.values(), ids=PROCESSES)
 
 
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])

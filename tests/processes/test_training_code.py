@@ -10,27 +10,16 @@ import pytest
 import torch
 from scipy.special import softmax
 from support.cuda_on_host import counting
+from support.processes import LIMITS, MATRIX, PI, POINTS, each_limit, each_process
 
-from wfverify import Discrete, Gaussian, Moran, MutationOnly, WrightFisher, no_wait, rates
+from wfverify import Discrete, Gaussian, MutationOnly, WrightFisher, no_wait, rates
 from wfverify.backends import rows
 from wfverify.backends.device import HOST
 from wfverify.tables.lineage_draws import lineage_tables
 
-PI = [0.5, 0.3, 0.2]
-POINTS = np.array([[1.0, 0.0], [0.0, 2.0], [-1.0, -0.5]])
-LIMITS = {"masking": Discrete(rates.absorbing(3)), "gaussian": Gaussian(POINTS), "simplex": WrightFisher(4.0, PI)}
-PROCESSES = LIMITS | {
-    "towards": Discrete(rates.towards(PI)),
-    "copies": MutationOnly(rates.towards(PI), 20),
-    "moran": Moran(4.0, PI, 20),
-}
 TOKENS = np.random.default_rng(0).integers(3, size=(4, 10))
-MATRIX = np.random.default_rng(1).normal(size=(3, 3)).astype(np.float32)
 MASK = np.arange(10) < np.array([[10], [7], [1], [4]])
 TAU = np.array([[0.2], [0.4], [0.9], [1.5]])
-
-each_limit = pytest.mark.parametrize("process", LIMITS.values(), ids=LIMITS)
-each_process = pytest.mark.parametrize("process", PROCESSES.values(), ids=PROCESSES)
 
 
 def step(process, matrix, tokens, rng, mask=None):
