@@ -2,6 +2,7 @@
 
 import functools
 import math
+import operator
 import sys
 from contextlib import suppress
 from typing import Any
@@ -23,6 +24,7 @@ PRIMITIVES = {
     "max": vector_math.greater,
     "add": vector_math.add,
     "larger": vector_math.larger,
+    "quotient": operator.truediv,
     "abs": abs,
     "expm1": math.expm1,
     "sqrt": math.sqrt,

@@ -85,6 +85,13 @@ MULTIPLY_WORDS = """__device__ STD::pair<unsigned, unsigned> multiply_words(unsi
     return STD::make_pair(high, low);
 }"""
 
+QUOTIENT = """__device__ double quotient(double top, double bottom) { return top / bottom; }
+__device__ float quotient(float top, float bottom) {
+    float result;
+    asm("div.full.ftz.f32 %0, %1, %2;" : "=f"(result) : "f"(top), "f"(bottom));
+    return result;
+}"""
+
 POSITIVE_LOG = InCuda("positive_log", _for_both_floats(_log_source))
 """Half the instructions of CUDA's, for positive normal numbers only."""
 
@@ -149,6 +156,7 @@ PRIMITIVES = {
     "min": InCuda("min"),
     "max": InCuda("max"),
     "sin_quarter_turns": InCuda("sin_quarter_turns", _for_both_floats(_sine_source)),
+    "quotient": InCuda("quotient", QUOTIENT),
     "held": np.uint32,
     "multiply_words": InCuda("multiply_words", MULTIPLY_WORDS, results=2),
     "key_bits": KeyBits(),

@@ -16,6 +16,7 @@ from wfverify.kernels.primitives import (
     exp,
     log,
     min,
+    quotient,
     read_only,
     real,
     sum_lanes,
@@ -25,7 +26,7 @@ from wfverify.kernels.primitives import (
 from wfverify.kernels.rows import add
 from wfverify.kernels.times import decay
 
-NARROW_SUM = 2048  # So many terms may be summed in float32, where twice as many fit a vector.
+NARROW_SUM = 2048  # A lane may sum so many terms in float32, where twice as many fit a vector.
 
 
 def least_ratio() -> Real:
@@ -38,16 +39,18 @@ def least_ratio() -> Real:
 
 def jump_loss(actual: Real, predicted: Real, log_small: Real) -> Real:
     """`r log(r/r̂) − r + r̂`, for a true reverse rate r and a predicted one. `log_small` stands for a tiny log(r̂/r)."""
-    ratio = predicted / actual
+    ratio = quotient(predicted, actual)
     small = predicted < least_ratio() * actual
     ordinary = ratio < real(1) / least_ratio()
     logs = log(ratio if ordinary & (not small) else real(1))
-    return actual * (ratio - real(1) - (log_small if small else logs)) if ordinary else predicted
+    loss = actual * (ratio - real(1) - (log_small if small else logs))
+    return loss if ordinary else predicted
 
 
 def jump_pull(actual: Real, predicted: Real, part: Real) -> Real:
     """The derivative of `jump_loss` in the logarithm of `part` of the predicted rate. A tiny rate is all one part."""
-    return part - actual * (part / predicted if predicted > least_ratio() * actual else real(1))
+    share = quotient(part, predicted)
+    return part - actual * (share if predicted > least_ratio() * actual else real(1))
 
 
 def listed_jumps(
@@ -111,14 +114,15 @@ def redrawn_letter(
             if fresh * pi[token] < real(1e-15):  # Else no predicted rate can be tiny.
                 log_small = logs[row] + log(scale / true_scale)
         loss, pulls, excess = 0.0, 0.0, 0.0
-        for low in range(0, letters, NARROW_SUM):
+        for low in range(0, letters, NARROW_SUM * LANES):
             some_loss, some_pulls, some_excess = real(0), real(0), real(0)
-            for letter in range(low + lane, min(low + NARROW_SUM, letters), LANES):
+            for letter in range(low + lane, min(low + NARROW_SUM * LANES, letters), LANES):
                 part, redrawn = scale * kept * out[uint64(first + letter)], fresh * pi[uint64(letter)]
                 actual = true_scale * (redrawn + (kept if int32(letter) == token else real(0)))
                 predicted, stays = part + scale * redrawn, int32(letter) == state
-                some_loss = add(some_loss, real(0) if stays else jump_loss(actual, predicted, log_small))
-                some_pulls = add(some_pulls, real(0) if stays else jump_pull(actual, predicted, part))
+                term, pull = jump_loss(actual, predicted, log_small), jump_pull(actual, predicted, part)
+                some_loss = add(some_loss, real(0) if stays else term)
+                some_pulls = add(some_pulls, real(0) if stays else pull)
                 some_excess = add(some_excess, real(0) if stays else predicted - actual)
             loss, pulls, excess = loss + some_loss, pulls + some_pulls, excess + some_excess
         # Every predicted rate is divided by the probability of the present state.
@@ -128,8 +132,8 @@ def redrawn_letter(
             probability, redrawn = out[uint64(first + letter)], fresh * read_only(pi, letter)
             part = scale * kept * probability
             actual = true_scale * (redrawn + (kept if int32(letter) == token else real(0)))
-            pull = own_pull if int32(letter) == state else jump_pull(actual, part + scale * redrawn, part)
-            out[uint64(first + letter)] = pull - probability * total
+            pull = jump_pull(actual, part + scale * redrawn, part)
+            out[uint64(first + letter)] = (own_pull if int32(letter) == state else pull) - probability * total
         out_loss[row] = real(sum_lanes(loss))
 
 
@@ -247,14 +251,15 @@ def embedded_point(
         square = abs(real(sum_lanes(squares)))
         for letter in range(lane, letters, LANES):
             cell = uint64(first + letter)
-            out[cell] *= real(2) * scale * (overlaps[cell] - overlap - square)
+            out[cell] *= real(2) * scale * (read_only(overlaps, cell) - overlap - square)
         if tokens[row] % LANES == lane:
             out[own] = real(-2) * scale * square * exp(logs[row])
             out_loss[row] = scale * square
 
 
 def score_error(drift: Real, x: Real, mean: Real) -> Real:
-    return (drift / x if x > real(0) else real(0)) - mean
+    score = quotient(drift, x)
+    return (score if x > real(0) else real(0)) - mean
 
 
 def simplex_point(
@@ -291,7 +296,8 @@ def simplex_point(
         mean_slope = lineages[own] * score_error(own_drift, x[own], mean) + variance
         for letter in range(lane, letters, LANES):
             cell = uint64(first + letter)
-            out[cell] *= lineages[cell] * score_error(out[cell] * lineages[cell], x[cell], mean) - mean_slope
+            count = read_only(lineages, cell)
+            out[cell] *= count * score_error(out[cell] * count, read_only(x, cell), mean) - mean_slope
         if tokens[row] % LANES == lane:
             out[own] = -variance * exp(logs[row])
             out_loss[row] = real(0.5) * variance

@@ -37,6 +37,11 @@ def sin_quarter_turns(turns: Real) -> Real:
     return np.sin(real(np.pi / 2) * turns)
 
 
+def quotient(top: Real, bottom: Real) -> Real:
+    """Within 2 ulp. A GPU's exact division branches, which stops it from loading a row's next entries meanwhile."""
+    return top / bottom
+
+
 def open_fraction(bits: Key) -> Double:
     """The midpoint of one of 2⁵² equal parts of (0, 1)."""
     return (np.float64(bits) + 0.5) * 2.0**-52

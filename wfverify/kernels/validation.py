@@ -7,7 +7,19 @@ nothing.
 
 from numpy import float64, inf, nan, uint64
 
-from wfverify.kernels.primitives import LANES, Array, Double, Index, abs, max_lanes, real, sum_lanes, worker, workers
+from wfverify.kernels.primitives import (
+    LANES,
+    Array,
+    Double,
+    Index,
+    abs,
+    max_lanes,
+    read_only,
+    real,
+    sum_lanes,
+    worker,
+    workers,
+)
 from wfverify.kernels.rows import add, larger
 
 INTERIOR = -1
@@ -60,7 +72,8 @@ def validate_finite(
         row = item // LANES
         shown, valid = is_shown(mask, row), True
         for axis in range(item % LANES, width, LANES):
-            value = x[uint64(row * width + axis)] if shown else real(0)
+            value = read_only(x, row * width + axis)
+            value = value if shown else real(0)
             valid &= abs(value) < real(inf)
             out[uint64(row * width + axis)] = value if abs(value) < real(inf) else real(0)
         if not valid:
@@ -111,7 +124,8 @@ def validate_points(
             out_kinds[row] = kind if shown else 0
         if len(out) > 0:
             for letter in range(lane, letters, LANES):
-                out[uint64(first + letter)] = points[uint64(first + letter)] if shown & valid else real(letter == 0)
+                x = read_only(points, first + letter)
+                out[uint64(first + letter)] = x if shown & valid else real(letter == 0)
 
 
 def is_flagged(flag: Array) -> bool:
