@@ -263,8 +263,7 @@ def _default_grid(process: Process, steps: int, tau_min: float | None, tau_max: 
 
 
 def _read_grid(times: ArrayLike) -> np.ndarray:
-    with locate(times) as device:
-        grid = device.host(inputs.numbers(device, "times", times)).astype(np.float64)
+    grid = inputs.host_floats("times", times)
     if grid.ndim != 1 or not grid.size or not (0 < grid[0] < np.inf and grid[-1] >= 0 and (np.diff(grid) < 0).all()):
         shown = np.array2string(grid, threshold=8, separator=", ")
         raise ValueError(f"times must fall from a finite first time, and be positive but for a last 0; got {shown}")

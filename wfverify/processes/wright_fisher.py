@@ -319,7 +319,7 @@ class WrightFisher(Process):
         array([-0.882, -0.783, -2.129])
         """
         with locate(m, tau) as device:
-            m = device.host(inputs.numbers(device, "m", m)).astype(np.float64)
+            m = inputs.host_floats("m", m)
             if not (good := m <= MOST_LINEAGES).all():
                 raise inputs.refuse("m", f"be a count up to {MOST_LINEAGES:g}", m, good)
             tau = device.host(inputs.times(device, tau))

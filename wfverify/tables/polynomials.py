@@ -12,11 +12,13 @@ COUNT_NODES = np.round(chebyshev.chebpts1(20) * 2**20) / 2**20
 
 
 @functools.lru_cache(maxsize=256)
-def _transforms(nodes: bytes) -> tuple[Floats, Floats]:
-    terms = len(nodes) // 8
-    to_chebyshev = np.linalg.inv(chebyshev.chebvander(np.frombuffer(nodes), terms - 1))
-    to_powers = [np.pad(chebyshev.cheb2poly(unit), (0, terms))[:terms] for unit in np.eye(terms)]
-    return to_chebyshev, np.array(to_powers).T
+def _to_chebyshev(nodes: bytes) -> Floats:
+    return np.linalg.inv(chebyshev.chebvander(np.frombuffer(nodes), len(nodes) // 8 - 1))
+
+
+@functools.cache
+def _to_powers(terms: int) -> Floats:
+    return np.array([np.pad(chebyshev.cheb2poly(unit), (0, terms))[:terms] for unit in np.eye(terms)]).T
 
 
 def interpolate(values: Floats, nodes: Floats | None = None) -> Floats:
@@ -24,7 +26,8 @@ def interpolate(values: Floats, nodes: Floats | None = None) -> Floats:
 
     `nodes` says where the values really lie, if rounding has moved them off Chebyshev's points.
     """
-    to_chebyshev, to_powers = _transforms((chebyshev.chebpts1(len(values)) if nodes is None else nodes).tobytes())
+    to_chebyshev = _to_chebyshev((chebyshev.chebpts1(len(values)) if nodes is None else nodes).tobytes())
+    to_powers = _to_powers(len(values))
     # Two products: the single matrix that does both has entries so large that it would lose digits.
     middle = values[len(values) // 2]
     powers = (to_powers @ (to_chebyshev @ (values - middle).reshape(len(values), middle.size))).reshape(values.shape)

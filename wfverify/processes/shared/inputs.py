@@ -47,10 +47,15 @@ def numbers(device: Device, name: str, value: Any) -> Array:
     return array
 
 
-def parameter(name: str, value: Any) -> NDArray[np.float64]:
-    """A float64 copy on the host, of numbers in which we give no gradient."""
+def host_floats(name: str, value: Any) -> NDArray[np.float64]:
+    """A float64 copy on the host."""
     with locate(value) as device:
-        return device.host(numbers(device, name, library_of(value).constant(value, name))).astype(np.float64)
+        return device.host(numbers(device, name, value)).astype(np.float64)
+
+
+def parameter(name: str, value: Any) -> NDArray[np.float64]:
+    """As `host_floats`, but it refuses numbers in which a gradient is asked for."""
+    return host_floats(name, library_of(value).constant(value, name))
 
 
 def sum_tolerance(values: Any, count: int) -> float:

@@ -10,7 +10,6 @@ import numpy as np
 
 from wfverify.backends import draws
 from wfverify.backends.device import Device
-from wfverify.backends.placement import locate
 from wfverify.kernels.lineage_weights import LEAST_TIME
 from wfverify.kernels.lineages import SHORTEST_TIME
 from wfverify.kernels.primitives import Array
@@ -30,8 +29,7 @@ def read_epochs(epochs: Any) -> Floats:
     """Rows of a start and a relative size, from time 0 on."""
     if epochs is None:
         return np.array([[0.0, 1.0]])
-    device = locate(epochs)
-    value = device.host(inputs.numbers(device, "epochs", epochs)).astype(np.float64)
+    value = inputs.host_floats("epochs", epochs)
     if value.size == 0:
         return read_epochs(None)
     if value.ndim != 2 or value.shape[1] != 2 or len(value) > MOST_EPOCHS:
