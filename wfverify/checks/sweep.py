@@ -66,7 +66,7 @@ def motion(states: np.ndarray, origins: np.ndarray) -> np.ndarray:
     """The features of vectors that have moved: how far, and which way."""
     # Whole weights keep sums of counts exact, so that equal states tie wherever they stand.
     moved, weights = states - origins, np.round(64 * np.cos(np.arange(states.shape[-1])))
-    return np.stack([np.square(moved).sum(axis=-1), (moved * weights).sum(axis=-1)])
+    return np.stack([np.einsum("...i,...i", moved, moved), np.einsum("...i,i", moved, weights)])
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 import shlex
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import dataclass, field
@@ -10,7 +11,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
-from wfverify import checks
 from wfverify.backends.gpu import Gpu
 from wfverify.checks.context import FALSE_ALARM, Chunk, Context, Device, Inline, Plan, Summary, merge
 from wfverify.checks.planted import run_check
@@ -57,16 +57,29 @@ class _Shared(Inline):
 
 def _attempt(context: Context, line: Line) -> tuple[Outcome | None, str, float]:
     """The check's outcome or else why there is none, and the seconds it took."""
-    start, launches, check = time.perf_counter(), Gpu.launches, checks.load(line.check)
+    start, launches = time.perf_counter(), Gpu.launches
     try:
         outcome, problem = run_check(line.check, context, **line.arguments), ""
-        if context.device == "gpu" and Gpu.launches == launches and not (hasattr(check, "spread") and outcome.draws):
+        if context.device == "gpu" and Gpu.launches == launches and not (line.spreads and outcome.draws):
             outcome.summary += " (this check runs on the CPU alone)"
     except Stopped:
         raise
     except Exception as error:
         outcome, problem = None, f"{type(error).__name__}: {error}"
     return outcome, problem, time.perf_counter() - start
+
+
+def _batches(lines: list[Line], workers: int) -> list[list[Line]]:
+    """Checks that one worker should run in turn, since they load the same library or share their truths and tables.
+
+    Those that spread over all the workers come last, which evens out the end of the run.
+    """
+    groups, longest = defaultdict(list), max(len(lines) // (4 * workers), 1)
+    for line in (line for line in lines if not line.spreads):
+        arrays = line.arguments.get("arrays")
+        groups[line.name.partition("/")[0] if arrays in (None, "numpy") else arrays].append(line)
+    batches = [group[first : first + longest] for group in groups.values() for first in range(0, len(group), longest)]
+    return batches + [[line] for line in lines if line.spreads]
 
 
 class Run:
@@ -101,15 +114,14 @@ class Run:
             if workers.executor is None:
                 findings = list(map(finding, self.lines))
             else:
-                # These threads mostly wait. Spare ones keep the workers busy while a check works out its truth.
-                threads = ThreadPoolExecutor(min(workers.count + 2, MOST_CHECKS_AT_ONCE))
+                # These threads mostly wait. With one for each worker, a batch's next check finds its own worker idle.
+                threads = ThreadPoolExecutor(min(workers.count, MOST_CHECKS_AT_ONCE))
                 try:
-                    futures = [threads.submit(finding, line) for line in self.lines]
-                    for future in as_completed(futures):
-                        future.result()
+                    futures = [threads.submit(list, map(finding, each)) for each in _batches(self.lines, workers.count)]
+                    found = {each.name: each for future in as_completed(futures) for each in future.result()}
                 finally:
                     threads.shutdown(wait=False, cancel_futures=True)
-                findings = [future.result() for future in futures]
+                findings = [found[line.name] for line in self.lines]
         return Results(
             title=self.title,
             created=datetime.now(UTC).isoformat(timespec="seconds"),
@@ -136,7 +148,7 @@ class Run:
             display.resume(line.name, "its verdict")
         else:
             context = Context(line.name, self.seed, self.share, self.device)
-            if hasattr(checks.load(line.check), "spread"):
+            if line.spreads:
                 context.work = _Shared(line.name, workers, journal, display)
                 outcome, problem, seconds = _attempt(context, line)
             else:

@@ -56,6 +56,10 @@ class Line:
     """The arguments as JSON, spelled as the suite spells them."""
 
     @property
+    def spreads(self) -> bool:
+        return hasattr(checks.load(self.check), "spread")
+
+    @property
     def claim(self) -> str:
         if self.check == "process_method":
             return CLAIMS[self.arguments["methods"][0]]

@@ -19,6 +19,8 @@ from wfverify.results import Machine
 
 T = TypeVar("T")
 ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+# Otherwise glibc hands a freed array's pages back, and the next array must fault them in again.
+KEEP_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOLD_": str(2**28)}
 
 
 class Stopped(ValueError):
@@ -73,8 +75,8 @@ def local_workers(count: int, device: Device) -> Iterator[Workers]:
         return
     lifeline, held = multiprocessing.Pipe(duplex=False)
     pool = ProcessPoolExecutor(count, multiprocessing.get_context("spawn"), _start_worker, (lifeline,))
-    # BLAS reads its thread count as a worker starts, before any code of ours runs there.
-    with patch.dict(os.environ, ONE_THREAD), lifeline, pool:
+    # These are read as a worker starts, before any code of ours runs there.
+    with patch.dict(os.environ, ONE_THREAD | KEEP_MEMORY), lifeline, pool:
         try:
             yield Workers(description, count, pool)
             pool.shutdown()

@@ -69,7 +69,8 @@ def gradient(function: Callable[[Any], Any], point: Any, weights: np.ndarray, ar
     """Of the weighted sum of the function's values, with PyTorch or JAX. It is 0 where they are detached."""
     xp = library(arrays)
     if arrays == "jax":
-        return import_module("jax").grad(lambda point: (function(point) * weights).sum())(point)
+        values, pull_back = import_module("jax").vjp(function, point)
+        return pull_back(weights.astype(values.dtype))[0]
     with xp.enable_grad():
         values = xp.as_tensor(function(point.requires_grad_()))
         if not values.requires_grad:

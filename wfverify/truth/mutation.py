@@ -155,6 +155,10 @@ class LetterLaw(CopiesLaw):
     def valid(self, states: np.ndarray) -> np.ndarray:
         return (states == np.round(states)) & (states >= 0) & (states < self.chain.states)
 
+    def log_evidence(self, states: np.ndarray, tau: float) -> np.ndarray:
+        with np.errstate(divide="ignore"):
+            return np.log(self._likelihoods(states, tau))
+
     def features(self, tokens: np.ndarray, states: np.ndarray, tau: float) -> dict[str, np.ndarray]:
         return {
             "the number of changed letters": (states != tokens).astype(int),
