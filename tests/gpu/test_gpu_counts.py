@@ -20,7 +20,7 @@ CEILINGS = {
     "step/gaussian/waiting": {"waits": 3},
     "text/loss/masked": {"loads_and_stores": 3.1},
     "text/loss/unmasked": {"loads_and_stores": 1.1},
-    "text/loss/uniform": {"loads_and_stores": 8.2},
+    "text/loss/uniform": {"loads_and_stores": 4.2},
     "text/reverse_step/opening": {"loads_and_stores": 3.6},
     "text/reverse_step/unmasked": {"loads_and_stores": 0.1},
 }

@@ -479,11 +479,30 @@ def test_the_gpu_reads_bfloat16(card):
     np.testing.assert_allclose(card.host(found), logits.float().softmax(-1), rtol=1e-5)
 
 
-@pytest.mark.parametrize("dtype", [np.float32, np.float64])
-def test_both_softmax_loops_agree_on_extreme_logits(card, dtype):
+def extreme_logits(dtype):
     ordinary = np.random.default_rng(0).normal(size=40)
     logits = np.array([ordinary, ordinary * 100, ordinary - 1e4, np.full(40, -np.inf), *[ordinary] * 4], dtype)
     logits[4, 1:], logits[5, 7], logits[6, 7], logits[7, 0] = -np.inf, np.nan, np.inf, -np.inf
+    return logits
+
+
+@pytest.mark.parametrize("matrix", [rates.uniform(40), rates.towards(np.arange(1, 41) / 820)], ids=["even", "uneven"])
+def test_the_gpu_s_uniform_loss_is_the_cpu_s_on_extreme_logits(card, matrix):
+    logits, tokens = extreme_logits(np.float32), np.zeros(8, int)
+    for state, tau in ((tokens, 0.5), (tokens + 3, 0.5), (tokens + 3, 1e-18)):
+        found, expected = (
+            Discrete(matrix)._observe_now(device.take(state), tau, None, None).loss_rate(logits, tokens, True)
+            for device in (card, HOST)
+        )
+        assert np.isnan(expected[0]).tolist() == [False, False, False, True, False, True, True, False]
+        np.testing.assert_allclose(card.host(found[0]), expected[0], rtol=1e-5, atol=1e-6)
+        size = np.fmax(expected[0], 1)[:, None]  # A slope is a difference of terms as large as the loss.
+        np.testing.assert_allclose(card.host(found[1]) / size, expected[1] / size, rtol=1e-4, atol=1e-6)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_both_softmax_loops_agree_on_extreme_logits(card, dtype):
+    logits = extreme_logits(dtype)
     for tokens in (None, np.zeros(8, int)):
         found, expected = (
             rows.softmax(device, device.take(logits), None, tokens, excess=tokens is not None)

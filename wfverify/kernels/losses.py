@@ -23,8 +23,12 @@ from wfverify.kernels.primitives import (
     worker,
     workers,
 )
-from wfverify.kernels.rows import add
+from wfverify.kernels.rows import add, log_sum, online_sums, read
 from wfverify.kernels.times import decay
+
+# Constants of a compilation.
+FROM_LOGITS = False  # The softmax is worked out at each use, since on a GPU memory costs more than `exp`.
+UNEVEN = True  # π differs between letters, and so must be read for each.
 
 NARROW_SUM = 2048  # A lane may sum so many terms in float32, where twice as many fit a vector.
 
@@ -80,6 +84,13 @@ def listed_jumps(
             out_lost[row] -= lost
 
 
+def softmax_at(logits: Array, softmax: Array, cell: Index, top: Real, normaliser: Real) -> Real:
+    if FROM_LOGITS:
+        return exp(read(logits, cell) - top) * normaliser
+    else:
+        return softmax[uint64(cell)]
+
+
 def redrawn_letter(
     start: Index,
     stop: Index,
@@ -90,34 +101,41 @@ def redrawn_letter(
     pi: Array,
     tokens: Array,
     states: Array,
+    logits: Array,
     logs: Array,
     out: Array,
     out_loss: Array,
 ) -> None:
-    """One letter that is kept, or drawn afresh from π. `out` holds softmax(logits) alone, and gets the slopes."""
+    """One letter that is kept, or drawn afresh from π. `out` gets the slopes.
+
+    Unless FROM_LOGITS, `out` holds softmax(logits), and `logs` its logarithm at the tokens.
+    """
     tau, keep, moved = -1.0, 0.0, 0.0
     for item in range(start + worker(), stop, workers()):
         row, lane = item // LANES, item % LANES
         tau, keep, moved = decay(speed, times, repeat, row, tau, keep, moved)
-        first, token, state, kept, fresh = (
-            row * letters,
-            int32(tokens[row]),
-            int32(states[row]),
-            real(keep),
-            real(moved),
-        )
-        arrived, held = fresh * pi[state], kept * out[uint64(first + state)]
+        first, token, state = row * letters, int32(tokens[row]), int32(states[row])
+        if FROM_LOGITS:
+            own_logit, top, rest = online_sums(logits, logits, first, lane, letters, token)
+            own = exp(own_logit - top)
+            normaliser, own_log = real(1) / (own + rest), own_logit - top - log_sum(own, rest)
+        else:
+            top, normaliser, own_log = real(0), real(1), logs[row]
+        kept, fresh = real(keep), real(moved)
+        arrived, held = fresh * pi[state], kept * softmax_at(logits, out, first + state, top, normaliser)
         true_scale, scale, log_small = real(0), real(0), real(0)
         if arrived > 0:
             true_scale = real(speed) * pi[state] / (arrived + (kept if token == state else real(0)))
             scale = real(speed) * pi[state] / (arrived + held)
             if fresh * pi[token] < real(1e-15):  # Else no predicted rate can be tiny.
-                log_small = logs[row] + log(scale / true_scale)
-        loss, pulls, excess = 0.0, 0.0, 0.0
+                log_small = own_log + log(scale / true_scale)
+        loss, pulls, excess, redrawn = 0.0, 0.0, 0.0, fresh * pi[0]
         for low in range(0, letters, NARROW_SUM * LANES):
             some_loss, some_pulls, some_excess = real(0), real(0), real(0)
             for letter in range(low + lane, min(low + NARROW_SUM * LANES, letters), LANES):
-                part, redrawn = scale * kept * out[uint64(first + letter)], fresh * pi[uint64(letter)]
+                part = scale * kept * softmax_at(logits, out, first + letter, top, normaliser)
+                if UNEVEN:
+                    redrawn = fresh * read_only(pi, letter)
                 actual = true_scale * (redrawn + (kept if int32(letter) == token else real(0)))
                 predicted, stays = part + scale * redrawn, int32(letter) == state
                 term, pull = jump_loss(actual, predicted, log_small), jump_pull(actual, predicted, part)
@@ -129,8 +147,10 @@ def redrawn_letter(
         own_pull = -real(sum_lanes(excess)) * held / (arrived + held) if arrived > 0 else real(0)
         total = real(sum_lanes(pulls)) + own_pull
         for letter in range(lane, letters, LANES):
-            probability, redrawn = out[uint64(first + letter)], fresh * read_only(pi, letter)
+            probability = softmax_at(logits, out, first + letter, top, normaliser)
             part = scale * kept * probability
+            if UNEVEN:
+                redrawn = fresh * read_only(pi, letter)
             actual = true_scale * (redrawn + (kept if int32(letter) == token else real(0)))
             pull = jump_pull(actual, part + scale * redrawn, part)
             out[uint64(first + letter)] = (own_pull if int32(letter) == state else pull) - probability * total

@@ -192,6 +192,25 @@ def lowest() -> Real:
         return real(-3.4028234e38)
 
 
+def online_sums(
+    logits: Array, evidence: Array, first: Index, lane: Index, letters: Index, token: Index
+) -> tuple[Real, Real, Real]:
+    """In one pass: the token's logit, the row's maximum, and the other letters' sum of exp(logit − maximum).
+
+    It keeps a running maximum, and rescales the running sum whenever that rises (Milakov and Gimelshein, 2018).
+    """
+    lane_top, others = lowest(), 0.0
+    for letter in range(lane, letters, LANES):
+        value = logit_at(logits, evidence, first + letter)
+        value = real(-inf) if letter == token else value
+        ratio = float64(exp(-abs(value - lane_top)))
+        others = others * ratio + 1.0 if value > lane_top else others + ratio
+        lane_top = larger(lane_top, value)
+    own_logit = logit_at(logits, evidence, first + token) if token < letters else real(-inf)
+    top = larger(max_lanes(lane_top), own_logit)
+    return own_logit, top, real(sum_lanes(others * float64(exp(lane_top - top))))
+
+
 def softmax_online(
     start: Index,
     stop: Index,
@@ -205,10 +224,7 @@ def softmax_online(
     out: Array,
     out_logs: Array,
 ) -> None:
-    """The GPU's loop, where memory costs more than `exp`: two reads and one write of each logit.
-
-    The first pass keeps a running maximum, and rescales the running sum whenever that rises.
-    """
+    """The GPU's loop, where memory costs more than `exp`: two reads and one write of each logit."""
     for item in range(start + worker(), stop, workers()):
         row, lane = item // LANES, item % LANES
         first, token = row * letters, tokens[row] if len(tokens) > 0 else letters
@@ -217,16 +233,8 @@ def softmax_online(
             fill_zeros(first, lane, letters, out)
             out_logs[row] = real(0)
         else:
-            lane_top, others = lowest(), 0.0
-            for letter in range(lane, letters, LANES):
-                value = logit_at(logits, evidence, first + letter)
-                value = real(-inf) if letter == token else value
-                ratio = float64(exp(-abs(value - lane_top)))
-                others = others * ratio + 1.0 if value > lane_top else others + ratio
-                lane_top = larger(lane_top, value)
-            own_logit = logit_at(logits, evidence, first + token) if token < letters else real(-inf)
-            top = larger(max_lanes(lane_top), own_logit)
-            own, rest = exp(own_logit - top), real(sum_lanes(others * float64(exp(lane_top - top))))
+            own_logit, top, rest = online_sums(logits, evidence, first, lane, letters, token)
+            own = exp(own_logit - top)
             scale = weight / (own + rest)
             for letter in range(lane, letters, LANES):
                 term = exp(logit_at(logits, evidence, first + letter) - top)

@@ -111,11 +111,15 @@ class RedrawnObservation(DiscreteObservation):
 
     def _loss_rate(self, logits: Array, tokens: Array) -> tuple[Array, Array]:
         device, tables, dtype = self.device, self.transitions.tables, rows.float_type(logits)
-        slope, logs = rows.softmax(device, logits, tokens=tokens)
+        if device.is_gpu:
+            slope, logs = device.xp.empty(logits.shape, dtype), device.absent(dtype)
+        else:
+            slope, logs = rows.softmax(device, logits, tokens=tokens)
         loss, state = device.xp.empty(tokens.shape, dtype), rows.expand(device, self.state, tokens.shape)
         pi = device.resident(tables.narrow_pi if dtype == np.float32 else tables.pi)
-        args = (*self.transitions.timing(tokens.shape), pi, tokens, state, logs, slope, loss)
-        device.run_rows(redrawn_letter, loss.size, self.letters, args, dtype)
+        args = (*self.transitions.timing(tokens.shape), pi, tokens, state, logits, logs, slope, loss)
+        constants = {"FROM_LOGITS": device.is_gpu, "BFLOAT16": logits.dtype == np.uint16, "UNEVEN": tables.uneven}
+        device.run_rows(redrawn_letter, loss.size, self.letters, args, dtype, **constants)
         return loss, slope
 
 

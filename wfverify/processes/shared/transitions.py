@@ -29,6 +29,7 @@ class Frequencies:
         sums = np.cumsum(arrivals)
         self.pi, self.cdf = arrivals / arrivals.sum(), sums / sums[-1]
         self.narrow_pi = self.pi.astype(np.float32)
+        self.uneven = bool(np.ptp(arrivals) > 0)
         self.first_state = int(np.argmax(arrivals > 0))
 
 
