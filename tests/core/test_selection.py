@@ -1,5 +1,7 @@
 """Paths, selection and epochs: their truths, their bounds, and what callers rely on besides the law."""
 
+from itertools import pairwise
+
 import numpy as np
 import pytest
 import torch
@@ -8,17 +10,11 @@ from support.cuda_on_host import bounds_checked
 
 from wfverify import WrightFisher
 from wfverify.backends import threads
-from wfverify.kernels.selection import fill_gradient
+from wfverify.kernels import selection as kernels
 from wfverify.processes.simplex import neutral
 from wfverify.processes.simplex import selection as selection_module
 from wfverify.processes.simplex.history import History
-from wfverify.processes.simplex.selection import (
-    LONGEST_TILTED_STEP,
-    Selected,
-    Selection,
-    _fewest_lineages,
-    read_selection,
-)
+from wfverify.processes.simplex.selection import Selected, Selection, read_selection
 from wfverify.truth.bridges import fixation_probability, wright_law
 from wfverify.truth.laws import Diffusion
 from wfverify.truth.selection import selected_cdf, selected_moments
@@ -50,23 +46,51 @@ def test_the_truths_agree_with_wright_and_kimura_and_each_other(selection):
     assert selected_moments([(1, 0)], [0.3, 0.7], 0.2, **process)[0] == pytest.approx(mean, abs=1e-8)
 
 
+@pytest.mark.parametrize("psi", [0.0, 2.0, 200.0])
+@pytest.mark.parametrize("strength", [0.1, 1, 30])
 @pytest.mark.parametrize("selection", [SIGMA, MATRIX])
-def test_the_bounds_hold_all_over_the_simplex(selection):
-    selected = Selected(WF.model, Selection(read_selection(selection, 3)))
+def test_no_attempt_has_a_probability_above_one(selection, strength, psi):
+    """All over the simplex, from the fewest lineages that a step allows for to the usual number."""
+    rng, count, wf = np.random.default_rng(0), 300, WrightFisher(psi, WF.pi)
+    selected = Selected(wf.model, Selection(read_selection(np.multiply(selection, strength), 3)))
+    w = np.zeros((kernels.X + 9, count))
+    x, s, weights = np.split(w[kernels.X :], 3)
+    x[:] = np.r_[np.eye(3), rng.dirichlet([0.3] * 3, count - 3)].T
+    w[kernels.LEFT], w[kernels.GAP] = 10 ** rng.uniform(-4, 1, count), rng.random(count)
+    args = (selected.values.ravel(), wf.alpha, psi, selected.bounds, w, 0, count)
+    kernels.propose_gaps(*args)
     low, high = selected.phi_range
-    for x in [*np.eye(3), *np.random.default_rng(0).dirichlet([0.3] * 3, 300)]:
-        work = np.r_[x, np.zeros(3)]
-        potential, phi = fill_gradient(selected.values.ravel(), WF.alpha, work, 0, 3, np.ndim(selection) == 2)
-        assert potential <= 0
-        assert low - 1e-12 <= phi <= high + 1e-12
-        assert np.ptp(work[3:]) <= selected.gradient_range + 1e-12
+    assert w[kernels.POTENTIAL].max() <= 0
+    assert low - 1e-9 <= w[kernels.PHI].min() < w[kernels.PHI].max() <= high + 1e-9
+    assert np.ptp(s, axis=0).max() <= selected.gradient_range + 1e-9
+    fewest = np.array([kernels.fewest_lineages(gap, psi) - psi for gap in w[kernels.GAP]])
+    w[kernels.M] = np.ceil(np.where(rng.random(count) < 0.5, fewest, 2 / w[kernels.GAP])).clip(psi == 0)
+    kernels.tilt_weights(wf.alpha, psi, w, 0, count)
+    counts = rng.multinomial(w[kernels.M].astype(int), (weights / weights.sum(axis=0)).T)
+    x[:] = rng.standard_gamma(wf.alpha + counts).T
+    kernels.weigh_draws(*args)
+    assert 0.5 < -w[kernels.TEST].min() <= 1 + 1e-9
 
 
-@pytest.mark.parametrize("psi", [0.0, 4.0])
-@pytest.mark.parametrize("gap", [LONGEST_TILTED_STEP, 0.01, 3e-4])
-def test_lineages_fall_under_their_bound_with_the_stated_chance(psi, gap):
-    counts = np.arange(np.ceil(_fewest_lineages(gap) - psi))[-300:]
-    assert 0 < np.exp(WrightFisher(psi, WF.pi).lineage_logpmf(counts, gap)).sum() < 1e-18
+@pytest.mark.parametrize("psi", [0.0, 0.1, 4.0, 100.0])
+@pytest.mark.parametrize("floor", [4, 20, 200, 5000])
+def test_lineages_fall_under_their_bound_with_the_stated_chance(psi, floor):
+    floor, step = kernels.tilted_step(0.0, psi + floor, 0.0, psi)
+    assert kernels.fewest_lineages(step, psi) == pytest.approx(floor)
+    counts = np.arange(np.ceil(floor - psi))[-300:]
+    assert 0 < np.exp(WrightFisher(psi, WF.pi).lineage_logpmf(counts, step)).sum() < 1e-18
+
+
+def test_draws_do_not_depend_on_how_points_are_shared_among_threads(monkeypatch):
+    def draw(cuts):
+        def in_parts(task, count, _cost):
+            for start, stop in pairwise(np.unique(np.clip(cuts, 0, count)).tolist()):
+                task(start, stop)
+
+        monkeypatch.setattr(threads, "parallel_for", in_parts)
+        return WF.sample(X0, np.linspace(0, 0.2, 600), selection=np.multiply(SIGMA, 3), rng=0)
+
+    np.testing.assert_array_equal(draw([0, 10**9]), draw([0, 1, 12, 300, 10**9]))
 
 
 def test_the_work_grows_as_the_square_of_selection_and_with_time():
@@ -230,7 +254,15 @@ def test_bad_times_are_named(taus, message):
         WF.path(X0, taus)
 
 
-@pytest.mark.parametrize("options", [{}, {"method": "sde", "steps": 5}, {"taus": [[0, 0.04], [0.01, np.inf]] * 3}])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"method": "sde", "steps": 5},
+        {"taus": [[0, 0.04], [0.01, np.inf]] * 3},
+        {"selection": SIGMA, "taus": [0.01, 0.0100005, 0.5], "epochs": None, "size": 300},
+    ],
+)
 def test_the_gpu_gives_the_cpus_draws(hosted_gpu, options):
     options = {"taus": [0.02, 0.05], **options}
     options = {"size": 6, "selection": MATRIX, "epochs": [(0.03, 0.5)], "log": True, "rng": 0, **options}

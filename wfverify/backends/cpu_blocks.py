@@ -16,6 +16,7 @@ from wfverify.kernels.primitives import REJECTED, Array, Index, Key, min
 VECTOR = 8
 LONGEST_BLOCK = 256
 MOST_PENDING = 3 * (LONGEST_BLOCK + VECTOR)
+LISTED = False  # A constant of a compilation: `first` is an array of the block's elements, which need not be in order.
 
 
 def block_size(points: Index, letters: Index) -> tuple[Index, Index]:
@@ -28,20 +29,30 @@ def whole_vectors(count: Index) -> Index:
     return (count + VECTOR - 1) & -VECTOR
 
 
+def element_of(first: Index, point: Index) -> Index:
+    if LISTED:
+        return first[uint64(point)]
+    else:
+        return first + point
+
+
 def fill_words(key: Key, first: Index, width: Index, substream: Index, attempt: Index, words: Array) -> None:
     for j in range(width):
-        words[0, j], words[1, j], words[2, j], words[3, j] = philox(key, first + j, substream, attempt)
+        words[0, j], words[1, j], words[2, j], words[3, j] = philox(key, element_of(first, j), substream, attempt)
 
 
 def fill_pending_words(
     key: Key, first: Index, count: Index, substream: Index, attempt: Index, pending: Array, words: Array
 ) -> None:
     """A pending cell has its letter in the high 16 bits and its point in the low 16. Two letters share a substream."""
+    if LISTED:  # In the loop below, these loads would stop its vectors.
+        for j in range(whole_vectors(count)):
+            element = first[pending[uint64(min(j, count - 1))] & uint32(0xFFFF)]
+            words[0, j], words[1, j] = element, element >> 32
     for j in range(whole_vectors(count)):
         cell = int64(pending[j])
-        words[0, j], words[1, j], words[2, j], words[3, j] = philox(
-            key, first + (cell & 0xFFFF), substream + (cell >> 17), attempt
-        )
+        element = int64(words[0, j]) | int64(words[1, j]) << 32 if LISTED else first + (cell & 0xFFFF)
+        words[0, j], words[1, j], words[2, j], words[3, j] = philox(key, element, substream + (cell >> 17), attempt)
 
 
 def note_rejected(values: Array, size: Index, letter: Index, pending: Array, count: Index) -> Index:

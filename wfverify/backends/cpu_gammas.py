@@ -4,6 +4,7 @@ from numpy import int64, uint32, uint64
 
 from wfverify.backends.cpu_blocks import (
     VECTOR,
+    element_of,
     fill_pending_words,
     fill_words,
     note_rejected,
@@ -31,7 +32,7 @@ def refine_exponentials(key: Key, first: Index, width: Index, letter: Index, sou
     j = 0
     while j < width:
         if distance_from_ends(source[j]) < TAIL_WORDS:
-            row[j] = refined_exponential(source[j], key, first + j, letter)
+            row[j] = refined_exponential(source[j], key, element_of(first, j), letter)
         j += 1
 
 

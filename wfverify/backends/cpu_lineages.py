@@ -2,7 +2,7 @@
 
 from numpy import float64, int32, uint64
 
-from wfverify.backends.cpu_blocks import fill_words, note_rejected, whole_vectors
+from wfverify.backends.cpu_blocks import LISTED, element_of, fill_words, note_rejected, whole_vectors
 from wfverify.kernels.lineages import (
     ALIAS_COLUMNS,
     QUANTILE_TERMS,
@@ -21,10 +21,18 @@ from wfverify.kernels.lineages import (
 from wfverify.kernels.philox import LINEAGE_ALIAS, LINEAGE_NORMAL
 from wfverify.kernels.points import GRIFFITHS, OWN_TIMES
 from wfverify.kernels.primitives import REJECTED, Array, Double, Index, Key, floor, max, min, sqrt
-from wfverify.kernels.variates import normal_pair
+from wfverify.kernels.variates import normal, normal_pair
 
 COUNT_BITS = ALIAS_COLUMNS - 1
 SHARED_RUNS = 16  # With more runs of equal times in a block, it is quicker to share nothing.
+
+
+def fill_lineage_words(key: Key, first: Index, width: Index, substream: Index, words: Array) -> None:
+    """Neighbours share a call, unless the elements are listed."""
+    if LISTED:
+        fill_words(key, first, width, substream, 0, words)
+    else:
+        fill_words(key, first >> 1, whole_vectors(width >> 1), substream, 0, words)
 
 
 def fill_from_alias(
@@ -50,11 +58,12 @@ def fill_from_alias(
     else:
         for j in range(width):
             rows[j], gaps[j] = grid_row(max(times[j], switch_time), switch_time)
-    fill_words(key, first >> 1, whole_vectors(width >> 1), LINEAGE_ALIAS, 0, words)
+    fill_lineage_words(key, first, width, LINEAGE_ALIAS, words)
     # From here on, `rows` holds each point's low word, with its count in place of the bits that chose the column.
     for pair in range(width >> 1):
         for odd in range(2):
-            high, low = words[2 * odd, pair], words[2 * odd + 1, pair]
+            word, call = (0, 2 * pair + odd) if LISTED else (2 * odd, pair)
+            high, low = words[word, call], words[word + 1, call]
             rows[2 * pair + odd] = (low & ~COUNT_BITS) | alias_draw(alias, rows[2 * pair + odd], high, low)
     marks, dying = spare[1], words[0]
     for j in range(width):
@@ -62,7 +71,7 @@ def fill_from_alias(
         marks[j] = REJECTED if may_die(counts[j], gaps[j], psi, rows[j]) else 0.0
     for at in range(note_rejected(marks, size, 0, dying, 0)):
         point = dying[at]
-        counts[point] = survivors(counts[point], gaps[point], psi, rows[point], key, first + point)
+        counts[point] = survivors(counts[point], gaps[point], psi, rows[point], key, element_of(first, point))
 
 
 def fill_from_quantile(
@@ -115,11 +124,15 @@ def fill_lineages(
             fill_from_alias(key, first, size, times, changes == 0, psi, switch_time, alias, words, rows, spare, counts)
         if early == 0:
             return
-    fill_words(key, first >> 1, whole_vectors(width >> 1), LINEAGE_NORMAL, 0, words)
-    for pair in range(whole_vectors(width >> 1)):
-        spare[0, pair], spare[1, pair] = normal_pair(words[0, pair], words[1, pair], words[2, pair])
-    for pair in range(width >> 1):  # In the loop above, this would halve its vectors.
-        normals[2 * pair], normals[2 * pair + 1] = spare[0, pair], spare[1, pair]
+    fill_lineage_words(key, first, width, LINEAGE_NORMAL, words)
+    if LISTED:
+        for j in range(width):
+            normals[j] = normal(words[0, j], words[1, j], words[2, j])
+    else:
+        for pair in range(whole_vectors(width >> 1)):
+            spare[0, pair], spare[1, pair] = normal_pair(words[0, pair], words[1, pair], words[2, pair])
+        for pair in range(width >> 1):  # In the loop above, this would halve its vectors.
+            normals[2 * pair], normals[2 * pair + 1] = spare[0, pair], spare[1, pair]
     if OWN_TIMES and changes > SHARED_RUNS:
         fill_from_quantile(size, times, switch_time, quantile, normals, spare, counts)
         return

@@ -2,7 +2,7 @@
 
 A kernel keeps to what Numba and `cupyx.jit` both accept:
 
-- Scalars and one-dimensional arrays go in; a scalar or a tuple comes out. No defaults, no keywords.
+- Scalars and arrays, never slices, go in; a scalar or a tuple comes out. No defaults, no keywords.
 - A variable keeps the type of its first value. `and` and `or` evaluate both sides on the GPU.
 - A bare float literal is float64, so write `real(0.5)` in code that follows the caller's dtype.
 - Both operands of an operation on `uint64` are unsigned, or Numba makes the result a float.

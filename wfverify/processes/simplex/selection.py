@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from wfverify.backends import cpu_selection
 from wfverify.backends.device import Device
 from wfverify.backends.layout import flatten
-from wfverify.backends.placement import locate
 from wfverify.backends.threads import LONGEST_ITEM
 from wfverify.kernels import selection as kernels
 from wfverify.kernels.lineage_weights import LONGEST_TIME
@@ -23,11 +23,10 @@ from wfverify.tables.lineage_weights import weight_table
 STRONGEST = 1e4
 MOST_DIPLOID_LETTERS = 1024
 MOST_WORK = 2e9
-"""For one point at worst, in the units of `Device.run`: about ten seconds."""
+"""For one point at worst, in the units of `Device.run`: about half a minute."""
 FEWEST_DRAWS_A_PASS = 100
 FIXED_BY = 50.0
 """Without mutation a haploid population is fixed by this time, but for a probability of about e^{−50}."""
-LONGEST_TILTED_STEP = 0.05
 NO_TABLES = LineageTables(0.0, np.zeros(1, np.uint64), np.zeros(1))
 
 
@@ -67,8 +66,7 @@ def read_selection(selection: Any, letters: int) -> Floats | None:
     """Validate σ or S, and subtract its largest entry. Returns None where it has no effect."""
     if selection is None:
         return None
-    device = locate(selection)
-    value = device.host(inputs.numbers(device, "selection", selection)).astype(np.float64)
+    value = inputs.host_floats("selection", selection)
     if value.shape not in ((letters,), (letters, letters)):
         raise ValueError(f"selection must have shape ({letters},) or ({letters}, {letters}), got {value.shape}")
     if not (good := np.abs(value) <= STRONGEST).all():
@@ -79,11 +77,6 @@ def read_selection(selection: Any, letters: int) -> Floats | None:
         raise inputs.refuse("selection", "be symmetric, since a genotype's two letters have no order", value, good)
     value = (value + value.T) / 2
     return value - value.max() if np.ptp(value) else None
-
-
-def _fewest_lineages(gap: Floats) -> Floats:
-    """A bound on ψ + M, nine standard deviations below its mean. Times the gap, it rises as the gap shrinks."""
-    return 2 / gap - 9 * np.sqrt(2 / (3 * gap))
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,61 +95,39 @@ class Selected:
     def gradient_range(self) -> float:
         return self.size * self.selection.gradient_range
 
-    @cached_property
-    def _term_bounds(self) -> tuple[float, float, float]:
-        """The most that α·s can be, then the least and most of that plus, for diploids, the homozygotes' gain.
-
-        Each is linear or quadratic in x, and so a mean of the terms here.
-        """
-        values = self.values
-        inflow = values @ self.model.alpha
-        if values.ndim == 2:
-            inflow = np.add.outer(inflow, inflow) / 2
-        terms = mutation = inflow - self.model.psi * values
-        if values.ndim == 2:
-            terms = mutation + np.add.outer(values.diagonal(), values.diagonal()) / 2 - values
-        return float(mutation.max()), float(terms.min()), float(terms.max())
-
     @property
     def phi_range(self) -> tuple[float, float]:
-        """2φ is α·s, plus the variance of s, plus for diploids the gain of homozygotes over the mean."""
-        _, least, most = self._term_bounds
-        return min(least, 0.0) / 2, (most + self.gradient_range**2 / 4) / 2
+        """2φ is the variance of s, plus α·s, plus for diploids the gain of homozygotes over the mean.
 
-    @property
-    def kill_rate(self) -> float:
-        return max(self.phi_range[1] - self.phi_range[0], 1e-300)
-
-    @property
-    def plain_step(self) -> float:
-        """The one that minimises e^{−least φ · step} (1/step + kill rate), but short enough to notice a fixation."""
-        loss = -self.phi_range[0]
-        return 1 / max(loss / 2 + math.sqrt(loss * (loss / 4 + self.kill_rate)), self.kill_rate / 30, 1 / LONGEST_TIME)
-
-    def _weight_rates(self, steps: Floats) -> Floats:
-        """For tilted steps of these lengths, a bound on the log weight for each unit of time.
-
-        Over a gap g, the tilt adds at most (variance of s + α·s + ψR²/(ψ + M))/(ψ + M − R). Diploids add
-        (y − x)ᵀS(y − x)/2, where no set of letters moves by more than its drift and √(g (46 + C log 2)/2).
+        The last two are linear or quadratic in x, and so a mean of the terms here.
         """
-        psi, width = self.model.psi, self.gradient_range
-        lineages = _fewest_lineages(steps)
-        most = width**2 / 4 + max(self._term_bounds[0], 0) + psi * width**2 / lineages
-        rates = most / (lineages - width) / steps
-        if self.selection.values.ndim == 1:
-            return rates
-        speed = math.sqrt(23 + self.model.letters * math.log(2) / 2) + (psi / 2 + width / 4) * np.sqrt(steps)
-        return rates + self.size * self.selection.convexity / 2 * speed**2
+        values, psi, width = self.values, self.model.psi, self.gradient_range
+        inflow = values @ self.model.alpha
+        if values.ndim == 1:  # With the mean of σ at −t, the variance is at most t (R − t).
+            t = min((psi + width) / 2, width)
+            return float(inflow) / 2, float(inflow + t * (psi + width - t)) / 2
+        own = inflow + values.diagonal()
+        terms = np.add.outer(own, own) / 2 - (psi + 1) * values
+        return min(float(terms.min()), 0.0) / 2, (float(terms.max()) + width**2 / 4) / 2
 
     @cached_property
-    def tilted(self) -> tuple[float, float, float]:
-        """The cheapest tilted step: its length, its weight rate, and its draws for each unit of time."""
-        steps = LONGEST_TILTED_STEP * 0.85 ** np.arange(130)
-        steps = steps[_fewest_lineages(steps) > 2 * self.gradient_range]
-        rates = self._weight_rates(steps)
-        log_costs = (rates - self.phi_range[0]) * steps + np.log(1 / steps + self.kill_rate)
-        best = log_costs.argmin()
-        return float(steps[best]), float(rates[best]), math.exp(log_costs[best])
+    def bounds(self) -> tuple[float, float, float, float]:
+        """Those of `kernels.propose_gaps`. A step's attempts grow with (c − least φ)/c, which is kept within 3."""
+        least, most = self.phi_range
+        ceiling = max(most, -least / 2, 1e-300)
+        return ceiling, ceiling - least, self.gradient_range, self._bent_step
+
+    @property
+    def _bent_step(self) -> float:
+        """The longest step in which (y − x)ᵀS(y − x)/2 stays under `kernels.BEND`.
+
+        In a time g, no set of letters moves by more than its drift and √(g (46 + C log 2)/2).
+        """
+        if self.selection.values.ndim == 1 or (convexity := self.size * self.selection.convexity) == 0:
+            return math.inf
+        move, drift = math.sqrt(2 * kernels.BEND / convexity), self.model.psi / 2 + self.gradient_range / 4
+        noise = 23 + self.model.letters * math.log(2) / 2
+        return (2 * move / (math.sqrt(noise) + math.sqrt(noise + 4 * drift * move))) ** 2
 
     @property
     def _longest_run(self) -> float:
@@ -170,9 +141,10 @@ class Selected:
     def draws(self, duration: float) -> float:
         """Neutral draws for one point, at worst."""
         duration = min(duration, self._longest_run)
-        depth = self.size * self.selection.depth / self.selection.values.ndim
-        plain = math.exp(min(depth + 1, 100)) * (1 + duration * (1 / self.plain_step + self.kill_rate))
-        return min(plain, 3 + duration * self.tilted[2])
+        psi, (_, mark_rate, width, bent_step) = self.model.psi, self.bounds
+        steps = 1 / min(bent_step, kernels.tilted_step(width**2 / 4 + psi * width, width, width, psi)[1])
+        long = math.exp(min(self.size * self.selection.depth / self.selection.values.ndim, 100))
+        return 2 * min(long * (1 + duration * mark_rate), 1 + duration * (steps + mark_rate))
 
     def advance(
         self, device: Device, state: Array, duration: Array, steps: int | None, rng: np.random.Generator
@@ -183,19 +155,22 @@ class Selected:
         """
         model, shape = self.model, state.shape[:-1]
         field = (device.resident(model.alpha), device.take(self.values.ravel()))
-        outputs = (device.xp.empty(kernels.WORK_ROWS * state.size), state.reshape(-1))
         count, cost = math.prod(shape), 100 + self.selection.draw_cost
+        out, work_shape = state.reshape(-1), (kernels.X + 3 * model.letters + 1, count)
         args: tuple[Any, ...]
         if steps is not None:
             for taken in euler_passes(steps, cost // 4):
                 times = flatten(device, duration * (taken / steps), shape)
-                args = (inputs.seed_key(rng), model.psi, *field, *times, taken, *outputs)
-                device.run(kernels.selected_euler_points, count, args, cost // 4 * taken)
+                args = (inputs.seed_key(rng), model.psi, *field, *times, taken, out, device.xp.empty(work_shape))
+                device.run(
+                    kernels.selected_euler_points, count, args, cost // 4 * taken, COLUMNS=1 if device.is_gpu else 64
+                )
             return
         neutral = (model.mode(), model.psi, device.resident(model.shapes[state.dtype]))
-        tilted_step, weight_rate, _ = self.tilted
-        bounds = (self.phi_range[0], self.kill_rate, weight_rate, self.plain_step, tilted_step)
-        # The usual sampler's tables halve the time of a draw, but must be built for each ψ.
+        bounds = device.take(np.array(self.bounds))
+        entry = kernels.selected_points if device.is_gpu else cpu_selection.selected_points
+        arrays = (out, device.xp.empty(work_shape), device.xp.empty(2 * state.size)) if device.is_gpu else (out,)
+        # The usual sampler's tables make a draw several times quicker, but must be built for each ψ.
         usual = lineage_tables(model.psi) if self.size == 1 else NO_TABLES
         tables = (usual.switch_time, *map(device.resident, (usual.alias, usual.quantile, weight_table())))
         longest = min(float(duration.max()), self._longest_run)
@@ -203,5 +178,5 @@ class Selected:
         for number in range(passes):
             left = np.maximum(duration - number * longest / passes, 0)
             span = left if number == passes - 1 else np.minimum(left, longest / passes)
-            args = (inputs.seed_key(rng), *neutral, *field, *flatten(device, span, shape), *bounds, *tables, *outputs)
-            device.run(kernels.selected_points, count, args, int(self.draws(longest / passes) * cost))
+            args = (inputs.seed_key(rng), *neutral, *field, bounds, *flatten(device, span, shape), *tables, *arrays)
+            device.run(entry, count, args, int(self.draws(longest / passes) * cost), LISTED=True, OWN_TIMES=True)
