@@ -1,6 +1,7 @@
 """A whole loss and a whole sampler: right variants pass, and each kind of bug fails with its cause."""
 
 import random
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -148,6 +149,7 @@ def test_a_gaussian_loss(bug, verdict):
 
 @pytest.mark.parametrize("shift", [0, 1])
 def test_a_sampler_of_uniform_noise_in_jax(shift):
+    @partial(jax.jit, static_argnums=(0, 1, 2), static_argnames="steps")
     def generate(model, rows, length, steps, key):
         def step(x, given):
             t, key = given
@@ -223,17 +225,18 @@ def test_the_bound_on_heavy_tailed_means_keeps_its_level_and_has_power():
 def test_the_command_stores_results_that_compare_and_report_take(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "whole.py").write_text(
-        "from support.masked_code import *\nloss, generate = make_loss(3, 'over masks'), make_sampler(3)\n"
+        "from support.masked_code import *\n"
+        "loss, shifted, generate = make_loss(3), make_loss(3, 'shifted'), make_sampler(3)\n"
     )
     shared = ["--process", 'kind="discrete", rates="absorbing", letters=12', "--mask-id", "3"]
     for arguments, code in (
-        (["check", "whole.py:loss", "--kind", "training", *shared, "--out", "wrong"], 1),
+        (["check", "whole.py:shifted", "--kind", "training", *shared, "--out", "wrong"], 1),
         (["check", "whole.py:loss", "--kind", "training", *shared, "--no-elbo", "--out", "loss"], 0),
         (["check", "whole.py:generate", "--kind", "generation", *shared, "--steps", "2,4", "--out", "drawn"], 0),
         (["compare", "drawn", "drawn"], 0),
     ):
         assert CliRunner().invoke(app, arguments).exit_code == code
-    CliRunner().invoke(app, ["report", "wrong", "--out", "paper"], catch_exceptions=False)
+    CliRunner().invoke(app, ["report", "drawn", "--out", "paper"], catch_exceptions=False)
     assert any((tmp_path / "paper").iterdir())
     [_, targets] = Results.model_validate_json((tmp_path / "loss/results.json").read_text()).findings
     assert "--mask-id 3 --no-elbo --out" in targets.command

@@ -23,6 +23,7 @@ from wfverify.subjects.functions import load_function
 from wfverify.testing import assert_process
 
 MASKING = Discrete(rates.absorbing(4))
+UNIFORM = Discrete(rates.uniform(4))
 GAUSSIAN = Gaussian.limit_of(rates.uniform(3))
 WF = WrightFisher(4.0, [0.4, 0.3, 0.2, 0.1])
 MORAN = Moran(2.0, [0.5, 0.3, 0.2], 200)
@@ -83,6 +84,20 @@ def leaping_moran(logits, counts, tau, earlier, rng):
     return np.where((after >= 0).all(axis=-1, keepdims=True), after, counts)
 
 
+def leaping_letters(logits, state, tau, earlier, rng):
+    """As for ordinal data, the jumps of one step add up."""
+    jumps = np.random.default_rng(rng).poisson(
+        UNIFORM.reverse_rates(logits, state, tau) * np.asarray(tau - earlier)[..., None]
+    )
+    return (state + (jumps * (np.arange(4) - state[..., None])).sum(axis=-1)).clip(0, 3)
+
+
+def test_tau_leaping_that_adds_up_its_jumps_passes():
+    assert (
+        "of the first order" in outcome_of(UNIFORM, reverse_step=leaping_letters, dtype="float64", draws=40_000).summary
+    )
+
+
 @pytest.mark.parametrize(
     ("process", "step"),
     [
@@ -138,16 +153,16 @@ def test_masking_noise_would_detect_small_errors_at_any_size(letters):
     assert (overall <= 0.005, at_one_time <= 0.02) == (True, True)
 
 
-@pytest.mark.parametrize("arrays", ["torch", "jax"])
+@pytest.mark.parametrize("arrays", ["torch", "jax", pytest.param("cupy", marks=pytest.mark.gpu)])
 def test_a_fault_in_our_own_code_for_one_kind_of_array_is_caught(arrays, monkeypatch):
     pytest.importorskip(arrays)
-    right = WrightFisher.noise
+    right = Gaussian.noise
 
     def late(self, tokens, tau, *, rng):
         return right(self, tokens, tau if isinstance(tau, np.ndarray) else 1.2 * tau, rng=rng)
 
-    monkeypatch.setattr(WrightFisher, "noise", late)
-    outcome = same_for_all_arrays(Context("arrays"), processes=[ProcessCase(kind="simplex")], arrays=arrays)
+    monkeypatch.setattr(Gaussian, "noise", late)
+    outcome = same_for_all_arrays(Context("arrays"), processes=[ProcessCase(kind="gaussian")], arrays=arrays)
     assert (outcome.status, "of noise of" in outcome.summary) == ("fail", True)
 
 

@@ -18,6 +18,7 @@ PROCESSES = {
     "text": lambda: Discrete(rates.absorbing(30_000)),
     "gpt-2": lambda: Discrete(rates.absorbing(50_257)),
     "uniform": lambda: Discrete(rates.uniform(1000)),
+    "uniform 4": lambda: Discrete(rates.uniform(4)),
     "redrawing": lambda: Discrete(rates.towards([0.5, 0.3, 0.15, 0.05])),
     "matrix": lambda: Discrete([[-1, 0.7, 0.3], [0.1, -0.4, 0.3], [0.9, 0.2, -1.1]]),
     "gaussian": lambda: Gaussian.limit_of(rates.uniform(4)),
@@ -314,6 +315,14 @@ def nucleus(right, p, logits, state, tau, earlier, *, rng):
     return right(p, np.where(rare, -1e4, logits), state, tau, earlier, rng=rng)
 
 
+def posterior(change):
+    def wrong(right, p, logits, state, tau, earlier, *, rng):
+        evidence = p.log_evidence(state, tau).clip(min=-1e4)
+        return right(p, (change(logits + evidence) - evidence).astype(logits.dtype), state, tau, earlier, rng=rng)
+
+    return wrong
+
+
 def top_k(k):
     return first(lambda z: np.where(z >= np.partition(z, -k)[..., -k, None], z, -np.inf))
 
@@ -570,9 +579,14 @@ BUGS = [
     Bug("uniform", "noise", "the last letter is never drawn", last_letter_never_drawn, None),
     Bug("masking", "reverse_step", "temperature 0.9", first(lambda z: z / 0.9), "temperature of about 0.9"),
     Bug("masking", "reverse_step", "token 0 while most is masked", token_zero_at_first, None),
-    Bug("masking", "reverse_step", "the most confident first", most_confident_first, None),
+    Bug("masking", "reverse_step", "the most confident first", most_confident_first, "most confident"),
     Bug("redrawing", "reverse_step", "temperature 0.9", first(lambda z: z / 0.9), "temperature of about 0.9"),
     Bug("gaussian", "reverse_step", "temperature 0.7", first(lambda z: z / 0.7), "temperature of about 0.7"),
+    Bug("uniform 4", "reverse_step", "posterior at temperature 0.9", posterior(lambda z: z / 0.9), r"about 0\.9\b"),
+    Bug("matrix", "reverse_step", "posterior at temperature 1.1", posterior(lambda z: z / 1.1), r"about 1\.1\b"),
+    Bug("gaussian", "reverse_step", "posterior at temperature 0.9", posterior(lambda z: z / 0.9), r"about 0\.9\b"),
+    Bug("simplex", "reverse_step", "posterior at temperature 0.9", posterior(lambda z: z / 0.9), r"about 0\.9\b"),
+    Bug("uniform 4", "reverse_step", "one logit raised by 0.1", first(lambda z: z + 0.1 * np.eye(4)[0]), None),
     Bug("gpt-2", "reverse_step", "top 50", top_k(50), "top-k sampling, with k = 50"),
     Bug("gpt-2", "reverse_step", "Gumbel trick in bfloat16", with_letters(narrow_gumbel), "rare letters are"),
     # Times

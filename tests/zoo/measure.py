@@ -12,6 +12,7 @@ from unittest.mock import patch
 import numpy as np
 
 from wfverify import checks
+from wfverify.checks.calls import simplex, values
 from wfverify.checks.context import FALSE_ALARM, Context
 from wfverify.checks.repeating import Repeat
 from wfverify.checks.subject import Request, check_subject
@@ -53,14 +54,19 @@ def planted(bug, process):
         spared = bug.arrays != "numpy" and isinstance(arguments.args[1], np.ndarray)
         return (right if spared else partial(bug.wrong, right))(*arguments.args, **arguments.kwargs)
 
-    with patch.object(kind, bug.method, wrong):
-        for line in lines:
-            own = line.arguments
-            alike = own.get("methods") == [bug.method] and family(own["process"].process()) == family(process)
-            if (alike or line.check == "same_for_all_arrays") and (own["arrays"] or "numpy") == bug.arrays:
-                outcome = checks.load(line.check)(Context(line.name, 0, FALSE_ALARM / len(lines)), **own)
-                if outcome.status == "fail" and " raised " not in outcome.summary:
-                    return line.name
+    def alike(own):
+        return own.get("methods") == [bug.method] and family(own["process"].process()) == family(process)
+
+    # The likeliest line to fail comes first, and no time is spent on causes.
+    chosen = [line for line in lines if alike(line.arguments)]
+    chosen.sort(key=lambda line: abs(line.arguments["process"].process().letters - process.letters))
+    chosen += [line for line in lines if line.check == "same_for_all_arrays"]
+    no_cause = {"attribute": "likely_cause", "return_value": ""}
+    with patch.object(kind, bug.method, wrong), patch.object(simplex, **no_cause), patch.object(values, **no_cause):
+        for line in (line for line in chosen if (line.arguments["arrays"] or "numpy") == bug.arrays):
+            outcome = checks.load(line.check)(Context(line.name, 0, FALSE_ALARM / len(lines)), **line.arguments)
+            if outcome.status == "fail" and " raised " not in outcome.summary:
+                return line.name
     return None
 
 

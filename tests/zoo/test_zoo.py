@@ -29,6 +29,8 @@ BY_NAME = {bug.name: bug for bug in BUGS}
         "gaussian draw_times: no log range",
         "masking loss_rate: exp overflows",
         "masking reverse_step: temperature 0.9",
+        "masking reverse_step: the most confident first",
+        "uniform 4 reverse_step: posterior at temperature 0.9",
     ],
 )
 def test_a_bug_is_caught_and_its_cause_named(name):

@@ -8,6 +8,7 @@ import numpy as np
 
 from wfverify.checks.case import ProcessCase
 from wfverify.checks.context import Context
+from wfverify.checks.devices import CLOSE
 from wfverify.checks.judge import judge
 from wfverify.checks.measurements import Values
 from wfverify.checks.parameters import Arrays, Several
@@ -21,7 +22,7 @@ _NO_ARRAYS = ("check_forgets", "limit_of", "observe", "transition_matrix")
 
 
 def same_for_all_arrays(context: Context, *, processes: Several[ProcessCase], arrays: Arrays) -> Outcome:
-    """With equal inputs and seeds, every call gives this kind of array the bits that it gives NumPy's."""
+    """With equal inputs and seeds, every call gives this kind of array NumPy's bits, or on a GPU up to rounding."""
     measured = []
     for process in (case.process() for case in processes):
         for dtype in sorted({"float64", "float32"}.intersection(float_types(arrays))):
@@ -30,7 +31,7 @@ def same_for_all_arrays(context: Context, *, processes: Several[ProcessCase], ar
                 # JAX narrows a float64 result unless it has that type.
                 true = rounded(true, dtype) if other[name].itemsize < true.itemsize else true
                 label = f"with {arrays} in {dtype}, an entry of {name} of {process}"
-                measured.append(Values(other[name], true, name=label))
+                measured.append(Values(other[name], true, name=label, tolerance=CLOSE[dtype] * (arrays == "cupy")))
     return judge(*measured, significance=context.false_alarm, note=f"{len(measured)} results were compared")
 
 
@@ -39,18 +40,10 @@ def _results(process: Process, arrays: Arrays, dtype: str) -> Iterator[tuple[str
     rng = np.random.default_rng(0)
     tokens, tau = rng.integers(process.letters, size=_SHAPE), np.geomspace(0.1, 3, _SHAPE[0])[:, None]
     state, x0 = process.noise(tokens, tau, rng=0), np.eye(process.letters)[tokens]
-    given: dict[str, Any] = {
-        "tokens": tokens,
-        "m": tokens,
-        "state": state,
-        "x": state,
-        "x0": x0,
-        "x1": state,
-        "like": tau,
-    }
+    given: dict[str, Any] = {"tokens": tokens, "m": tokens, "state": state, "x": state, "x0": x0, "x1": state}
     given |= {"tau": tau, "earlier": tau / 2, "before": tau, "after": tau / 4, "logits": rng.standard_normal(x0.shape)}
     known: dict[str, Any] = {name: convert(array, arrays, dtype) for name, array in given.items()}
-    known |= {"rng": 1, "count": 16, "shape": _SHAPE, "taus": [0.25, 1.0]}
+    known |= {"rng": 1, "like": known["tau"], "count": 16, "shape": _SHAPE, "taus": [0.25, 1.0]}
 
     def result(method: Callable[..., Any]) -> Any:
         wanted = [each for each in inspect.signature(method).parameters.values() if each.kind != each.VAR_KEYWORD]

@@ -95,6 +95,11 @@ def failure(summary: str, cause: str = "") -> Outcome:
     return Outcome(passed=False, summary=summary, cause=cause, error=math.inf, level_proven=True)
 
 
+def unjudged(summary: str) -> Outcome:
+    """For a check that could not be made. It is inconclusive."""
+    return Outcome(passed=False, inconclusive=True, summary=summary, level_proven=True)
+
+
 def _alike(tested: list[_Tested], model: Measurement) -> list[_Tested]:
     return [each for each in tested if (each.measurement.unit, each.measurement.scope) == (model.unit, model.scope)]
 

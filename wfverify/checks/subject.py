@@ -6,15 +6,15 @@ Suites, `wfverify check` and the assertions of `wfverify.testing` all end in `ju
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Literal, get_args
 
 import numpy as np
 
 from wfverify import WrightFisher
 from wfverify.checks.calls.contract import COUNTS, Form, Promises, forms
-from wfverify.checks.calls.long_steps import EXACT, is_masking, judge_long_steps
 from wfverify.checks.calls.noise import judge_noise
-from wfverify.checks.calls.reverse import NO_SHORT_STEP, UNSEEN_JUMPS, judge_reverse
+from wfverify.checks.calls.reverse import judge_reverse
 from wfverify.checks.calls.setting import CallStyle, Setting
 from wfverify.checks.calls.simplex import judge_simplex
 from wfverify.checks.calls.times import judge_times
@@ -179,65 +179,40 @@ def judge_method(
     # Our own answers to other kinds of array are held to NumPy's by `same_for_all_arrays`.
     if alone or (subject is process and request.arrays != "numpy"):
         return outcome
-    share = replace(context, false_alarm=_CONTRACT_SHARE * context.false_alarm)
-    return _over_the_contract(outcome, judge, [replace(setting, context=share) for setting, _ in judged])
+    return outcome if outcome.status == "fail" else _over_the_contract(context, outcome, judge, judged[0][0])
 
 
-def _contract_settings(judged: list[Setting]) -> Iterator[Setting]:
-    """Long steps in each type, and then each form of batch with few draws at three times."""
-    first, law = judged[0], judged[0].law
-    if first.method == "reverse_step":
-        yield from (replace(each, style="long steps") for each in judged if each.style == first.style)
+def _contract_settings(first: Setting) -> Iterator[Setting]:
+    """Each form of batch, with few draws at three times."""
     small = replace(first, thorough=False, explains=False, swept=False, interior=False)
     if first.method == "draw_times":
         yield from (replace(small, form=Form(count, 1), draws=_DRAWS_OF_A_COUNT) for count in COUNTS)
         return
     times = sorted({first.times[(len(first.times) - 1) * sixths // 6] for sixths in (2, 4, 5)})
-    for form in forms({law.letters, *law.shape}, first.caller.takes_mask):
+    for form in forms({first.law.letters, *first.law.shape}, first.caller.takes_mask):
         draws = min(_CALLS_OF_A_FORM * min(form.rows, 6) * form.length, _NUMBERS_OF_A_FORM // first.width + 1)
         yield replace(small, form=form, times=times, draws=draws, caller=replace(first.caller, strided=form.strided))
 
 
-def _over_the_contract(outcome: Outcome, judge: Callable[[Setting], Outcome], judged: list[Setting]) -> Outcome:
+def _over_the_contract(
+    context: Context, usual: Outcome, judge: Callable[[Setting], Outcome], first: Setting
+) -> Outcome:
     """The outcome of the usual calls, unless one of the contract's other calls fails."""
-    settings = list(_contract_settings(judged))
+    settings = list(_contract_settings(first))
+    share = replace(context, false_alarm=_CONTRACT_SHARE * context.false_alarm / len(settings))
     for setting in settings:
-        long = setting.style == "long steps"
-        if outcome.status == "fail" and not (long and setting.thorough):
-            break
-        context = replace(setting.context, false_alarm=setting.context.false_alarm / len(settings))
         try:
-            found = (judge_long_steps if long else judge)(replace(setting, context=context))
+            found = judge(replace(setting, context=share))
         except FunctionError as error:
             if isinstance(error, FunctionRaised) and setting.caller.strided:
-                outcome.not_covered.append("strided arrays, which it does not take")
+                usual.not_covered.append("strided arrays, which it does not take")
                 continue
             found = failure(str(error))
-        if outcome.status == "fail":  # Long steps have many more jumps by which to tell a cause.
-            outcome.cause = found.cause or outcome.cause
-        elif found.status == "fail":
+        if found.status == "fail":
             summary = f"with {setting.variant}: {found.summary}"
             # A fault that only some shapes show is none of the catalogue's, and their few draws would fit too many.
-            changes = {"summary": summary, "cause": found.cause if long else "", "not_covered": outcome.not_covered}
-            outcome = found.model_copy(update=changes)
-        elif long and setting.thorough:
-            outcome = _with_long_steps(outcome, found, is_masking(setting.law))
-    return outcome
-
-
-def _with_long_steps(short: Outcome, long: Outcome, masking: bool) -> Outcome:
-    """Neither failed. Long steps make up for what short ones could not see only if they were held to a law."""
-    exact = long.passed and long.summary == EXACT
-    short.not_covered += long.not_covered
-    if exact and short.summary == NO_SHORT_STEP:
-        return long.model_copy(update={"not_covered": short.not_covered})
-    short.summary, short.tests = sentences.joined(short.summary, long.summary), short.tests + long.tests
-    if not long.summary:
-        short.not_covered.append("whether long steps are exact")
-    if UNSEEN_JUMPS in short.not_covered and not (exact or (masking and long.passed)):
-        short.passed, short.inconclusive = False, True
-        short.summary = sentences.joined(short.summary, f"too few draws show {UNSEEN_JUMPS}")
-    return short
+            return found.model_copy(update={"summary": summary, "cause": "", "not_covered": usual.not_covered})
+    return usual
 
 
 def _judge_of(method: str, process: Process) -> Callable[[Setting], Outcome]:
@@ -275,32 +250,32 @@ def _settings(
         dtypes, styles = dtypes[:1], styles[:1]
     elif not values:
         styles = styles[: 1 if draws and simplex else 2]
-    made: dict[Any, Any] = {}
-    for dtype, style in [(dtype, styles[0]) for dtype in dtypes] + [(dtypes[0], style) for style in styles[1:]]:
-        yield Setting(
-            context=context,
-            caller=replace(caller, dtype=dtype),
-            method=method,
-            process=type(process).__name__,
-            law=law,
-            times=times,
-            swept=request.tau is None,
-            span=span,
-            style=style,
-            draws=request.draws and int(request.draws),
-            tolerance=request.tolerance,
-            interior=request.starts == "all" and not alone,
-            promises=promises,
-            alone=alone,
-            made=made,
-        )
+    first = Setting(
+        context=context,
+        caller=replace(caller, dtype=dtypes[0]),
+        method=method,
+        process=type(process).__name__,
+        law=law,
+        times=times,
+        swept=request.tau is None,
+        span=span,
+        style=styles[0],
+        draws=request.draws and int(request.draws),
+        tolerance=request.tolerance,
+        interior=request.starts == "all" and not alone,
+        promises=promises,
+        alone=alone,
+    )
+    yield from (replace(first, caller=replace(caller, dtype=dtype)) for dtype in dtypes)
+    yield from (replace(first, style=style) for style in styles[1:])
 
 
 def _always_raises(judge: Callable[[Setting], Outcome], setting: Setting) -> bool:
     """Whether it raises in the easiest case too: from letters, with few draws, at two middling times."""
     middle = setting.times[len(setting.times) * 2 // 3]
+    easiest = replace(setting, swept=False, interior=False, thorough=False, explains=False)
     try:
-        judge(replace(setting, times=[middle, 1.25 * middle], swept=False, draws=256, interior=False, thorough=False))
+        judge(replace(easiest, times=[middle, 1.25 * middle], draws=256))
     except FunctionError as error:
         return isinstance(error, FunctionRaised)
     return False
@@ -309,9 +284,8 @@ def _always_raises(judge: Callable[[Setting], Outcome], setting: Setting) -> boo
 def _combined(
     judged: list[tuple[Setting, Outcome]], mapped: list[tuple[Setting, Outcome]], refused: list[str]
 ) -> Outcome:
-    """The first failure speaks for all, or else the first setting that saw anything."""
-    order = {"fail": 0, "pass": 1, "inconclusive": 2}
-    setting, first = min(judged, key=lambda pair: order[pair[1].status])
+    """The first failure speaks for all, or else the first setting, which has the most power."""
+    setting, first = max(judged, key=lambda pair: pair[1].status == "fail")
     summary, notes = first.summary, []
     if first.status == "fail" and setting is not judged[0][0]:
         summary = f"with {setting.variant}: {summary}"
@@ -372,16 +346,17 @@ def check_function(
 def _finding(
     context: Context, subject: Any, process: Process, method: str, request: Request, repeat: Repeat, alone: bool
 ) -> Finding:
-    started = time.perf_counter()
-    outcome = judge_method(context, subject, process, method, request, alone)
-    return Finding(
-        name=context.name,
-        claim=CLAIMS[method],
-        parameters={"process": repr(process), "arrays": request.arrays},
-        command=repeat(),
-        seconds=time.perf_counter() - started,
-        outcome=outcome,
-    )
+    judge = partial(judge_method, context, subject, process, method, request, alone)
+    return timed_finding(context.name, CLAIMS[method], judge, process, request.arrays, repeat)
+
+
+def timed_finding(
+    name: str, claim: str, judge: Callable[[], Outcome], process: Process, arrays: str, repeat: Repeat
+) -> Finding:
+    started, outcome = time.perf_counter(), judge()
+    seconds = time.perf_counter() - started
+    parameters: dict[str, Any] = {"process": repr(process), "arrays": arrays}
+    return Finding(name=name, claim=claim, parameters=parameters, command=repeat(), seconds=seconds, outcome=outcome)
 
 
 def check_target(

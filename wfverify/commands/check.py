@@ -335,5 +335,5 @@ def _check_whole(target: str, process: Any, options: dict[str, Any]) -> "list[Fi
     repeat, context = Repeat(target, options), Context(options["kind"], options["seed"] or 0)
     if options["kind"] == "training":
         return verdicts.check_training(verdicts.load(target, process, **given), repeat, context, not options["no-elbo"])
-    given.setdefault("length", 16)
+    given.setdefault("length", verdicts.SAMPLER_LENGTH)
     return verdicts.check_generation(verdicts.load(target, process, **given), repeat, context, options["steps"])

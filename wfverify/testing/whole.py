@@ -5,7 +5,7 @@ from typing import Any
 
 from wfverify.checks.context import Context
 from wfverify.checks.repeating import Repeat
-from wfverify.checks.whole.stand_in import Library, Setup
+from wfverify.checks.whole.stand_in import LOSS_LENGTH, SAMPLER_LENGTH, Library, Setup
 from wfverify.checks.whole.verdicts import check_generation, check_training
 from wfverify.predictor import Output
 from wfverify.processes.protocol import Process
@@ -22,7 +22,7 @@ def assert_training(
     schedule: Callable[[Any], Any] | None = None,
     returns: Output = "posterior_logits",
     elbo: bool = True,
-    length: int = 8,
+    length: int = LOSS_LENGTH,
     carry_over: bool = False,
     seed: int = 0,
 ) -> list[Finding]:
@@ -81,7 +81,7 @@ def assert_generation(
     schedule: Callable[[Any], Any] | None = None,
     returns: Output = "posterior_logits",
     steps: Sequence[int] | None = None,
-    length: int = 16,
+    length: int = SAMPLER_LENGTH,
     carry_over: bool = False,
     seed: int = 0,
 ) -> list[Finding]:

@@ -15,7 +15,7 @@ import numpy as np
 from wfverify.checks import bounds
 from wfverify.checks.calls.setting import Setting
 from wfverify.checks.diagnosis.mistakes import Inputs
-from wfverify.checks.diagnosis.search import Change, Evidence, speedup_by_bisection
+from wfverify.checks.diagnosis.search import Change, Evidence, fit, speedup_by_bisection, unchanged
 from wfverify.checks.measurements import Counts
 from wfverify.checks.sweep import Batch
 from wfverify.results import CDF_GAP
@@ -94,7 +94,7 @@ class LetterTally(Evidence):
             draws[time, :, 0] += weights.sum(axis=1)
         return table, arrivals, draws
 
-    def measurements(self, change: Change = lambda inputs: inputs) -> list[Counts]:
+    def measurements(self, change: Change = unchanged) -> list[Counts]:
         """One for each of `SCOPES`, whose entries are (time, group of letters, reading, 1), and one of each state."""
         expected, arrivals, draws = self._expected(change)
         found, method = [], "exact binomial tests of the changes of letters, by time, by start and by end"
@@ -105,10 +105,8 @@ class LetterTally(Evidence):
                 for ends in (seen, true)
             )
             counts = (array[..., None] for array in (seen, n, (true / np.maximum(n, 1)).clip(0, 1)))
-            labels = scope_labels(scope, self.times)
-            found.append(
-                Counts(*counts, tolerance=_ROUNDING, name=partial(self._name, pooled), method=method, **labels)
-            )
+            labels, named = scope_labels(scope, self.times), partial(self._name, pooled)
+            found.append(Counts(*counts, tolerance=_ROUNDING, name=named, method=method, **labels))
         shares, name = (arrivals / draws.sum()).clip(0, 1), "tokens changed into state {}".format
         each = Counts(self.arrivals, draws.sum(), shares, tolerance=1e-3 * shares + 1e-12, name=name, weight=0.1)
         return [*found, replace(each, precedence=-1, method=method)]
@@ -117,17 +115,14 @@ class LetterTally(Evidence):
         tokens = "tokens" if 1 in pooled else f"tokens from letter {spelled(group, self.groups)}"
         if reading > (ends := self.table.shape[2]):
             return f"{tokens} changed into a state up to {np.flatnonzero(self.ends == reading - ends)[-1]}"
-        return (
-            f"{tokens} changed into state {spelled(reading - 1, self.ends)}" if reading else f"{tokens} were unchanged"
-        )
+        return tokens + (f" changed into state {spelled(reading - 1, self.ends)}" if reading else " were unchanged")
 
     def evidence(self, worst: int) -> Evidence:
         self.place, self.worst = worst, self._inputs(*next(key for key in self.starts if key[0] == worst))
         return self
 
     def misfit(self, change: Change) -> float:
-        measured = self.measurements(change)
-        return math.inf if any(each.tested(_FIT_LEVEL).failed.any() for each in measured) else 1
+        return 1 if fit(self.measurements(change), _FIT_LEVEL) else math.inf
 
     def speedup(self) -> float:
         """By bisection for the time at which as many letters change."""

@@ -6,53 +6,47 @@ has the posterior's law in a step of any kind and length, so that is always test
 """
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
-from scipy.special import softmax
 
 from wfverify.checks.calls.contract import with_extremes
 from wfverify.checks.calls.setting import Setting
-from wfverify.checks.calls.steps import JumpCase
-from wfverify.checks.diagnosis.search import Change, Evidence, best_mistakes
-from wfverify.checks.judge import judge
+from wfverify.checks.calls.steps import JumpCase, Steps
+from wfverify.checks.diagnosis.mistakes import is_masking
+from wfverify.checks.diagnosis.search import Change, Evidence, best_mistakes, fit, unchanged
+from wfverify.checks.judge import failure, judge, unjudged
 from wfverify.checks.measurements import Counts, Measurement, Signs, Violations
 from wfverify.checks.statistics.categorical import uniformity
-from wfverify.checks.sweep import NUMBERS_A_CALL
 from wfverify.results import Outcome
 from wfverify.subjects.arrays import at_least_single, rounded
-from wfverify.truth.mutation import LetterLaw, ParentIndependent
+from wfverify.subjects.functions import FunctionError
+from wfverify.truth.mutation import LetterLaw
 
 _LETTER_DRAWS, _OTHER_DRAWS, _NUMBERS = 200_000, 12_000, 4 * 10**7
 _MOST_STARTS = 8
 _ROUNDING, _FIT_LEVEL = 2e-4, 1e-4
-EXACT, FIRST_ORDER = "its long steps fit the exact bridge", "its steps are of the first order: long ones are not exact"
 
 
-def judge_long_steps(setting: Setting) -> Outcome:
-    """The summary of a pass says which kind of step it is, or is empty if too few draws were made to tell."""
+def judge_long_steps(setting: Setting, significance: float) -> tuple[Outcome, Outcome]:
+    """Whether the steps do what they must, and whether they fit the exact bridge."""
     if not (steps := list(_steps(setting))):
-        return Outcome(passed=False, inconclusive=True, summary="")
+        return (nothing := unjudged("no long step is allowed")), nothing
     letters = isinstance(setting.law, LetterLaw)
     draws = min(setting.draws or math.inf, _LETTER_DRAWS if letters else _OTHER_DRAWS, _NUMBERS // setting.width)
     length = 2 * math.ceil(draws / (2 * len(steps)) / (1 if setting.thorough else 4))
-    required, bridge = _Jumps(setting, steps, length).measurements() if letters else _marginals(setting, steps, length)
-    held, significance = required + (bridge if setting.promises.exact_steps else []), setting.context.false_alarm
-    # With nothing else to hold them to, the steps have passed by ending in valid states.
-    outcome = judge(*held, significance=significance) if held else Outcome(passed=True, summary="", level_proven=True)
-    outcome.draws, outcome.not_covered = length * len(steps), [] if 0 in dict(steps).values() else ["the step to τ = 0"]
-    if outcome.status != "fail":
-        fit = judge(*bridge, significance=significance)
-        outcome.summary = {"pass": EXACT, "fail": FIRST_ORDER, "inconclusive": ""}[fit.status]
-        outcome.cause = fit.cause  # It explains short steps, if they have failed.
-    return outcome
-
-
-def is_masking(law: Any) -> bool:
-    chain = law.chain if isinstance(law, LetterLaw) else None
-    return isinstance(chain, ParentIndependent) and not chain.arrivals[: law.letters].any()
+    try:
+        required, bridge = (
+            _Jumps(setting, steps, length).measurements() if letters else ([], _signs(setting, steps, length))
+        )
+    except FunctionError as error:
+        return failure(str(error)), unjudged("it gave no states")
+    held = required + (bridge if setting.promises.exact_steps else [])
+    gaps = [] if any(earlier == 0 for _, earlier in steps) else ["the step to τ = 0"]
+    outcome = judge(*held, significance=significance) if held else unjudged("its states are valid")
+    outcome.draws, outcome.not_covered = length * len(steps), gaps
+    return outcome, outcome if outcome.status == "fail" else judge(*bridge, significance=significance)
 
 
 def _steps(setting: Setting) -> Iterator[tuple[float, float]]:
@@ -69,24 +63,11 @@ def _steps(setting: Setting) -> Iterator[tuple[float, float]]:
             yield tau, 0.0
 
 
-def _step(setting: Setting, logits: Callable, states: np.ndarray, steps: list[tuple[float, float]]) -> np.ndarray:
-    """One row for each step, in calls of a bounded size. `logits` gives those of some rows and positions."""
-    tau, earlier = np.transpose(steps)[..., None]
-    size, parts = max(NUMBERS_A_CALL // (len(steps) * setting.width), 1), []
-    for first in range(0, states.shape[1], size):
-        own = states[:, first : first + size]
-        arguments = {"logits": logits(first + np.arange(own.shape[1])), "state": own, "tau": tau, "earlier": earlier}
-        parts.append(setting.call(arguments, own.shape, rng=setting.seed()))
-    return setting.require_states(np.concatenate(parts, axis=1), tau[:, 0])
-
-
 def _named(steps: list[tuple[float, float]]) -> list[str]:
     return [f"from τ = {tau:.3g} to {earlier:.3g}" for tau, earlier in steps]
 
 
-def _marginals(
-    setting: Setting, steps: list[tuple[float, float]], length: int
-) -> tuple[list[Measurement], list[Measurement]]:
+def _signs(setting: Setting, steps: list[tuple[float, float]], length: int) -> list[Measurement]:
     """Told the start letter, the bridge takes true draws at one time to true draws at the other: sign tests of that."""
     law, rng = setting.law, setting.context.rng
     tokens = rng.integers(law.letters, size=(len(steps), length))
@@ -95,11 +76,14 @@ def _marginals(
         states = law.draw(rng, tokens[row], tau)
         return rounded(states, at_least_single(setting.dtype)) if law.continuous else states
 
-    def logits(positions: np.ndarray) -> np.ndarray:
+    def step(positions: np.ndarray) -> np.ndarray:
         sure = np.where(tokens[:, positions, None] == np.arange(law.letters), 0.0, -200)
-        return with_extremes(sure, tokens[:, positions], positions, rng)
+        logits = with_extremes(sure, tokens[:, positions], positions, rng)
+        return setting.step(logits, before[:, positions], taus, ends, setting.seed())
 
-    states = _step(setting, logits, np.stack([true_draws(row, tau) for row, (tau, _) in enumerate(steps)]), steps)
+    taus, ends = np.transpose(steps)[..., None]
+    before = np.stack([true_draws(row, tau) for row, (tau, _) in enumerate(steps)])
+    states = np.concatenate([step(positions) for positions in setting.parts(len(steps), length)], axis=1)
     signs, inner = [], [row for row, (_, earlier) in enumerate(steps) if earlier]
     for row in inner:
         draws = states[row].astype(float), *(true_draws(row, steps[row][1]) for _ in range(2))
@@ -110,7 +94,7 @@ def _marginals(
         signs.append([(gaps > 0).sum(axis=1), (gaps != 0).sum(axis=1)])
     names = [f"the mean sign of its draws less the exact bridge's, {_named(steps)[row]}," for row in inner]
     counts = np.swapaxes(signs, 0, 1) if inner else (0, 0)
-    return [], [Signs(*counts, name=names, method="sign tests of long steps against the exact bridge")]
+    return [Signs(*counts, name=names, method="sign tests of long steps against the exact bridge")]
 
 
 class _Jumps(Evidence):
@@ -120,25 +104,23 @@ class _Jumps(Evidence):
         law, rng = setting.law, np.random.default_rng(0)
         self.law, self.rng, self.steps = law, setting.context.rng, [step for step in steps for _ in range(2)]
         self.cases = [
-            JumpCase(law, tau, setting.dtype, rng, index, setting.span[1], extreme=True)
-            for index, (tau, _) in enumerate(self.steps)
+            JumpCase(law, tau, setting.dtype, rng, index, setting.span[1], extreme=True).back_to(earlier)
+            for index, (tau, earlier) in enumerate(self.steps)
         ]
-        which = 2 * np.arange(len(steps))[:, None] + np.arange(length) % 2
-        logits, states = (np.array([getattr(case, name) for case in self.cases]) for name in ("logits", "state"))
-        after = _step(setting, lambda positions: logits[which[:, positions]], states[which], steps).astype(int)
+        calls = Steps(setting, [[*pair] for pair in zip(self.cases[::2], self.cases[1::2], strict=True)])
+        after = np.concatenate([states for _, states in calls.stepped(length * len(steps))], axis=1).astype(int)
         self.drawn = [after[index // 2, index % 2 :: 2] for index in range(len(self.cases))]
         self.jumps = [drawn[drawn != case.state] for drawn, case in zip(self.drawn, self.cases, strict=True)]
+        self.leaves = np.minimum([case.bridge(case.inputs).sum() for case in self.cases], 1)
         self.worst = self.cases[0].inputs
 
-    def _laws(self, change: Change = lambda inputs: inputs) -> Iterator[tuple[float, np.ndarray]]:
-        """For each case, the probability that the exact bridge leaves its state, and the law of where it then ends."""
-        for case, (tau, earlier) in zip(self.cases, self.steps, strict=True):
-            posterior = softmax(change(replace(case.inputs, last_step=not earlier)).logits + case.evidence, axis=1)
-            law = self.law.step_back(posterior, case.state[None], tau, earlier)[0]
-            law[case.state] = 0
-            yield min(law.sum(), 1), law / max(law.sum(), 1e-300)
+    def _laws(self, change: Change = unchanged) -> Iterator[np.ndarray]:
+        """For each case, the law of where the exact bridge ends if it leaves its state."""
+        for case in self.cases:
+            bridge = case.bridge(change(case.inputs))
+            yield bridge / max(bridge.sum(), 1e-300)
 
-    def _ranks(self, laws: list[np.ndarray]) -> list[Measurement]:
+    def _ranks(self, laws: list[np.ndarray]) -> Counts:
         """The randomised ranks of the jumps, with the likeliest state first and with state 0 first."""
         groups: dict[str, list[np.ndarray]] = {}
         for law, jumps, (tau, _) in zip(laws, self.jumps, self.steps, strict=True):
@@ -150,44 +132,50 @@ class _Jumps(Evidence):
                     groups.setdefault(f"new letters{group}, in order of {name},", []).append(ranks)
         joined = {name: np.concatenate(ranks) for name, ranks in groups.items()}
         method = "exact binomial tests of the randomised ranks of new letters, in long steps"
-        return [uniformity(joined, "{} ranked under {:g}", tolerance=_ROUNDING, method=method)]
+        return uniformity(joined, "{} ranked under {:g}", tolerance=_ROUNDING, method=method)
 
     def measurements(self) -> tuple[list[Measurement], list[Measurement]]:
         """Those that any step must pass, and those of the exact bridge."""
-        leaves, laws = map(list, zip(*self._laws(), strict=True))
-        names, draws = _named(self.steps), len(self.drawn[0])
-        jumps = [len(each) for each in self.jumps]
-        unfinished = [
-            (drawn >= self.law.letters).sum() * (earlier == 0)
-            for drawn, (_, earlier) in zip(self.drawn, self.steps, strict=True)
-        ]
-        required: list[Measurement] = [
-            Violations(unfinished, draws, name=[f"positions held no letter after a step {name}" for name in names])
-        ]
-        bridge: list[Measurement] = [
-            Counts(jumps, draws, leaves, name=[f"positions changed {name}" for name in names], tolerance=_ROUNDING)
-        ]
-        ranks = [replace(each, cause=lambda _: self._cause(), precedence=1) for each in self._ranks(laws)]
+        laws, names, draws = list(self._laws()), _named(self.steps), len(self.drawn[0])
+        unfinished = [(drawn >= self.law.letters).sum() for drawn in self.drawn] * (np.array(self.steps)[:, 1] == 0)
+        valid = Violations(unfinished, draws, name=[f"positions held no letter after a step {name}" for name in names])
+        changed = [f"positions changed {name}" for name in names]
+        rate = Counts([len(each) for each in self.jumps], draws, self.leaves, name=changed, tolerance=_ROUNDING)
+        ranks = replace(self._ranks(laws), cause=lambda _: self._cause(), precedence=1)
         if not is_masking(self.law):
-            return required, bridge + ranks
+            return [valid], [rate, ranks]
         impossible = [(law[each] == 0).sum() for law, each in zip(laws, self.jumps, strict=True)]
         names = [f"positions took an impossible value {name}" for name in names]
-        return [*ranks, *required, Violations(impossible, draws, name=names, cause=ranks[0].cause)], bridge
+        return [ranks, valid, Violations(impossible, draws, name=names, cause=ranks.cause)], [rate]
 
     def _deviance(self, laws: list[np.ndarray]) -> float:
         with np.errstate(divide="ignore"):
             return -2 * sum(np.log(law[jumps]).sum() for law, jumps in zip(laws, self.jumps, strict=True))
 
     def _cause(self) -> str:
-        self.stated = self._deviance([law for _, law in self._laws()])
+        if is_masking(self.law) and self._most_confident_first():
+            return "an order that depends on the drawn letter: the most confident positions are unmasked first"
+        self.stated = self._deviance(list(self._laws()))
         return best_mistakes(self)
+
+    def _most_confident_first(self) -> bool:
+        """Whether each letter likelier than the least likely in its row came as often as if every mask had opened."""
+        beliefs = [np.r_[case.posterior, 0][jumps] for case, jumps in zip(self.cases, self.jumps, strict=True)]
+        least = 1.001 * np.reshape([each.min(initial=1) for each in beliefs], (-1, 2)).min(axis=1).repeat(2)
+        counts = [(each > bound).sum() for each, bound in zip(beliefs, least, strict=True)]
+        shares = [case.posterior @ (case.posterior > bound) for case, bound in zip(self.cases, least, strict=True)]
+
+        def fits(opened: np.ndarray) -> bool:
+            return fit([Counts(counts, len(self.drawn[0]), opened * shares, tolerance=_ROUNDING, name="")], _FIT_LEVEL)
+
+        return fits(self.leaves > 0) and not fits(self.leaves)
 
     def misfit(self, change: Change) -> float:
         laws = []
-        for (_, law), jumps in zip(self._laws(change), self.jumps, strict=True):
+        for law, jumps in zip(self._laws(change), self.jumps, strict=True):
             if not (law[jumps] > 0).all():
                 return math.inf
             laws.append(law)
-        if (deviance := self._deviance(laws)) >= self.stated or self._ranks(laws)[0].tested(_FIT_LEVEL).failed.any():
+        if (deviance := self._deviance(laws)) >= self.stated or not fit([self._ranks(laws)], _FIT_LEVEL):
             return math.inf
         return deviance

@@ -16,7 +16,7 @@ from wfverify.checks import bounds
 from wfverify.checks.calls.letters import MOST_GROUPS, SCOPES, LetterTally, group_of, scope_labels, spelled
 from wfverify.checks.calls.setting import MOST_NUMBERS, Setting
 from wfverify.checks.diagnosis.mistakes import Inputs
-from wfverify.checks.diagnosis.search import Change, Evidence, best_mistakes, speedup_by_bisection
+from wfverify.checks.diagnosis.search import Change, Evidence, best_mistakes, fit, speedup_by_bisection, unchanged
 from wfverify.checks.measurements import Counts, Measurement, Tests, per_entry
 from wfverify.checks.statistics.independence import MOST_FEATURES
 from wfverify.checks.sweep import NUMBERS_A_CALL, Batch
@@ -30,7 +30,7 @@ LETTERS_A_TIME, FEWEST_LETTERS = 72_000, 1_200_000
 """These show an error of 0.02 in a probability at one time, and of 0.005 at all times."""
 _QUANTILES = (0, 0.002, 0.02, 0.1, 0.3, 0.5, 0.7, 0.9, 0.98, 0.998, 1)
 _MOST_NUMBERS_OF_ALL_LETTERS = 2**23
-_DIAGNOSIS_LEVEL, _FIT_LEVEL = 1e-8, 1e-3
+_DIAGNOSIS_LEVEL, _FIT_LEVEL = 1e-8, 2.5e-4
 
 
 def judge_noise(setting: Setting) -> Outcome:
@@ -44,24 +44,20 @@ def judge_noise(setting: Setting) -> Outcome:
     gaps = sweep.not_covered
     if law.letters > MOST_GROUPS:
         gaps.append("a slight fault of one letter alone, but for the first and the last")
-        if (
-            setting.thorough
-            and not setting.draws
-            and law.letters * math.prod(law.shape) <= _MOST_NUMBERS_OF_ALL_LETTERS
-        ):
+        affordable = law.letters * math.prod(law.shape) <= _MOST_NUMBERS_OF_ALL_LETTERS
+        if setting.thorough and not setting.draws and affordable:
             dependence.append(_spared_letters(setting))
     outcome = setting.judge(*measured, *dependence, draws=sweep.total, not_covered=gaps)
     if outcome.status == "fail" and outcome.unit == CDF_GAP:
-        failed = (
-            np.max([each.tested(_DIAGNOSIS_LEVEL).excess.max(axis=(0, 2, 3)) for each in measured[2:4]], axis=0) > 1
-        )
+        by_letter = [each.tested(_DIAGNOSIS_LEVEL).failed.any(axis=(0, 2, 3)) for each in measured[2:4]]
+        failed = np.any(by_letter, axis=0)
         starts = np.flatnonzero(failed[group_of(np.arange(law.letters), law.letters)]).tolist()
         if 0 < len(starts) <= min(law.letters // 3, 4):
             outcome.summary = sentences.joined(outcome.summary, sentences.only_from(starts))
         if setting.explains:
             evidence = tally.evidence(measured[1].tested(_DIAGNOSIS_LEVEL).worst[0])
             # If right code fits the draws that were kept, they are too few to choose a cause by.
-            outcome.cause = best_mistakes(evidence) if evidence.misfit(lambda inputs: inputs) == math.inf else ""
+            outcome.cause = best_mistakes(evidence) if evidence.misfit(unchanged) == math.inf else ""
     return outcome
 
 
@@ -147,9 +143,8 @@ class _Tally:
         """Pairs each of the subject's draws with a true one from these inputs."""
         true_features = self.law.features(inputs.tokens, self._true_draws(inputs), self.times[time]).values()
         bins, first_cells = self.table.shape[-1], self.groups[inputs.tokens] * len(self.names)
-        for index, (edges, *pair) in enumerate(
-            zip(self.edges[time].values(), own_features, true_features, strict=True)
-        ):
+        features = zip(self.edges[time].values(), own_features, true_features, strict=True)
+        for index, (edges, *pair) in enumerate(features):
             own, true = ((values > edges[:, None]).sum(axis=0, dtype=np.int16) for values in pair)
             np.add.at(self.table[time].reshape(-1), ((first_cells + index) * bins + own) * bins + true, 1)
 
@@ -193,17 +188,9 @@ def _spared_letters(setting: Setting) -> Counts:
         parts = np.array_split(suspects, math.ceil(len(suspects) / size))
         suspects = np.concatenate([part[lags(part)] for part in parts])
         streaks[suspects] += 1
-    return Counts(
-        streaks,
-        streaks,
-        0,
-        0.5,
-        name="draws from letter {} moved less than a true draw beside them".format,
-        weight=0.1,
-        tau=tau,
-        precedence=-1,
-        method="every letter beside true draws, for one that is left as it was",
-    )
+    name = "draws from letter {} moved less than a true draw beside them".format
+    method = "every letter beside true draws, for one that is left as it was"
+    return Counts(streaks, streaks, 0, 0.5, name=name, weight=0.1, tau=tau, precedence=-1, method=method)
 
 
 class _Draws(Evidence):
@@ -216,26 +203,21 @@ class _Draws(Evidence):
         self.worst = self.at_worst[0]
 
     def misfit(self, change: Change) -> float:
-        def rejected(measurements: list[_Paired]) -> bool:
-            return any(each.tested(_FIT_LEVEL / 4).failed.any() for each in measurements)
-
         self.tally.table[...] = 0
         for done, (time, inputs) in enumerate(self.kept, 1):
             own = inputs.law.features(inputs.tokens, inputs.states, inputs.tau)
             self.tally.count(time, list(own.values()), change(inputs))
-            if done == len(self.at_worst) and rejected(self.tally.measurements()[:1]):
+            if done == len(self.at_worst) and not fit(self.tally.measurements()[:1], _FIT_LEVEL):
                 return math.inf  # Most mistakes already miss the worst time.
-        return math.inf if rejected(self.tally.measurements()) else 1
+        return 1 if fit(self.tally.measurements(), _FIT_LEVEL) else math.inf
 
     def speedup(self) -> float:
         """By bisection for the time at which true draws have the same mean of the first feature."""
         law, tau = self.worst.law, self.worst.tau
-        tokens, states = (
-            np.concatenate([getattr(one, name) for one in self.at_worst]) for name in ("tokens", "states")
-        )
+        tokens = np.concatenate([one.tokens for one in self.at_worst])
 
         def mean(drawn: np.ndarray) -> float:
             return float(next(iter(law.features(tokens, drawn, tau).values())).mean())
 
-        seen = mean(states)
+        seen = mean(np.concatenate([one.states for one in self.at_worst]))
         return speedup_by_bisection(lambda time: mean(law.draw(np.random.default_rng(0), tokens, time)) < seen, tau, 14)

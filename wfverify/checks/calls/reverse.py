@@ -1,76 +1,159 @@
-"""A short reverse step against the true reverse law. Any method that is right to first order in the step passes."""
+"""A reverse step against the true reverse law. Any method that is right to first order in the step passes.
+
+Short steps at all times allow an error in proportion to the step, under which a small fault can hide. So the cases
+that depend most on the posterior are drawn again over ever shorter steps, until they fit closely or
+fail. A method's own error shrinks with the step, and a fault in its rates does not.
+"""
 
 import math
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.special import softmax
 
+from wfverify.checks.calls.long_steps import judge_long_steps
 from wfverify.checks.calls.setting import MOST_NUMBERS, Setting
-from wfverify.checks.calls.steps import RARITIES, Expected, JumpCase, MotionCase, StepCase
-from wfverify.checks.diagnosis.search import Change, Evidence, best_mistakes
-from wfverify.checks.measurements import Means, Tests
+from wfverify.checks.calls.steps import RARITIES, JumpCase, MotionCase, Pair, Steps
+from wfverify.checks.diagnosis.mistakes import is_masking
+from wfverify.checks.diagnosis.search import Change, Evidence, best_mistakes, fit, unchanged
+from wfverify.checks.judge import judge, unjudged
+from wfverify.checks.measurements import Means
 from wfverify.checks.sweep import Batch, Sweep, motion
+from wfverify.report import sentences
 from wfverify.results import Outcome
-from wfverify.subjects.arrays import at_least_single, rounded
 from wfverify.truth.mutation import LetterLaw
 
 DRAWS, FEWEST_DRAWS = 300_000, 4000
 SHORTEST_STEP = 1.1e-6
 LONGEST_SHARE = 0.25
 """A case is left out if even the shortest step is more than this share of the time in which its rates change."""
+REFINEMENTS = ((4, 2), (1, 8), (1 / 3, 32), (1 / 8, 160))
+"""Each round's step and its number of draws, over those of the short steps at all times."""
 RATE_ERROR = "relative error in the rate of motion"
-UNSEEN_JUMPS = "where a short step jumps to"
-NO_SHORT_STEP = "no step is short enough to judge at these times"
+_UNSEEN_JUMPS = "where a short step jumps to"
+_KINDS = {
+    "pass": "its long steps fit the exact bridge",
+    "fail": "its steps are of the first order: long ones are not exact",
+}
 _METHOD = "the probabilities or the moments of a short step, by Bernstein's inequality"
 # A fault that stands this many times the noise from the allowed range is detected 99 times in 100.
 _POWER = 1.4
+_FURTHER_SHARE = 0.02
+"""Of the significance level, for long steps, and again for refined ones."""
+_FIT_LEVEL = 0.1
+# Code that works in float32 loses digits in a step much shorter than this.
+_SHORTEST_REFINED = 2.0**-12
 
 
 def judge_reverse(setting: Setting) -> Outcome:
-    if not (cases := setting.once(_step_cases)):
-        return Outcome(passed=False, inconclusive=True, summary=NO_SHORT_STEP, level_proven=True)
-    # Long rows of logits are slow, so only the first setting gets enough of them for the rate of jumps.
-    wide = max(MOST_NUMBERS // setting.width, FEWEST_DRAWS) // (1 if setting.thorough else 8)
-    tally, draws = _Tally(setting, cases), setting.draws or min(DRAWS, wide)
-    sweep = Sweep(len(cases), _in_turn, draws, setting.width, short_rows=setting.thorough)
-    dependence = sweep.run(tally.draw, tally, setting.context.rng)
-    pooled, each = tally.readings(lambda case: case.expected(case.posterior))
-    level = setting.context.false_alarm / 4  # What the judge gives each of the two.
-    gaps = [_rare_letters(tally, pooled.detectable_shares(level))]
-    outcome = setting.judge(
-        pooled, each, *dependence, draws=sweep.total, not_covered=[*filter(None, gaps), *sweep.not_covered]
-    )
-    if outcome.unit == RATE_ERROR:
-        outcome.tolerance = float((pooled.high / pooled.middle - 1)[0, 0])
-        outcome.cause = _likely_cause(tally, pooled.tested(level), level) if outcome.status == "fail" else ""
+    """Short steps in every setting, long ones once in each type that is judged, and refined ones in the first."""
+    pairs = setting.once(_step_cases)
+    outcome = _judge_short(setting, pairs) if pairs else unjudged("no step is short enough to judge at these times")
+    if not setting.explains or setting.style != "a τ for each row":
+        return outcome
+    long, bridge = judge_long_steps(setting, _FURTHER_SHARE * setting.context.false_alarm)
+    if outcome.status == "fail":  # Long steps have many more jumps by which to tell a cause.
+        outcome.cause = long.cause or bridge.cause or outcome.cause
+        return outcome
+    if long.status == "fail":
+        return long.model_copy(update={"summary": f"in long steps: {long.summary}", "not_covered": outcome.not_covered})
+    if not setting.thorough:
+        return outcome
+
+    # Under masking, every long step depends on the posterior, and an exact one has shown more than these could.
+    if pairs and not (bridge.passed and is_masking(setting.law)):
+        outcome = _judge_refined(setting, pairs, outcome)
+        if outcome.status == "fail":
+            outcome.cause = outcome.cause or bridge.cause
+            return outcome
+    if bridge.passed and not pairs:
+        outcome = bridge.model_copy(update={"summary": ""})
+    outcome.summary = sentences.joined(outcome.summary, _KINDS.get(bridge.status, ""))
+    outcome.tests = list(dict.fromkeys(outcome.tests + long.tests))
+    outcome.not_covered += long.not_covered + ["whether long steps are exact"] * bridge.inconclusive
+    # Long steps make up for what short ones could not see only if they were held to a law.
+    if _UNSEEN_JUMPS in outcome.not_covered and not (bridge.passed or (is_masking(setting.law) and long.passed)):
+        outcome.passed, outcome.inconclusive = False, True
+        outcome.summary = sentences.joined(outcome.summary, f"too few draws show {_UNSEEN_JUMPS}")
     return outcome
 
 
-def _step_cases(setting: Setting) -> dict[int, list[StepCase]]:
-    """For each time's place on the grid, two cases, which share a row and so a step."""
-    law, rng, rows = setting.law, np.random.default_rng(0), {}
+def _judge_short(setting: Setting, pairs: list[Pair]) -> Outcome:
+    # Long rows of logits are slow, so only the first setting gets enough of them for the rate of jumps.
+    wide = max(MOST_NUMBERS // setting.width, FEWEST_DRAWS) // (1 if setting.thorough else 8)
+    tally, draws = _Tally(setting, pairs), setting.draws or min(DRAWS, wide)
+    sweep = Sweep(len(pairs), tally.in_turn, draws, setting.width, short_rows=setting.thorough)
+    dependence = sweep.run(tally.draw, tally, setting.context.rng)
+    (pooled, each), significance = tally.readings(), (1 - 2 * _FURTHER_SHARE) * setting.context.false_alarm
+    level = significance / 4  # What the judge gives each of the two.
+    gaps = [*filter(None, [_rare_letters(tally, pooled.detectable_shares(level))]), *sweep.not_covered]
+    outcome = judge(
+        pooled, each, *dependence, significance=significance, track=setting.track, draws=sweep.total, not_covered=gaps
+    )
+    if outcome.unit == RATE_ERROR:
+        outcome.tolerance = float((pooled.high / pooled.middle - 1)[0, 0])
+        if outcome.status == "fail" and setting.explains:
+            outcome.cause = _likely_cause(tally, level)
+    return outcome
+
+
+def _judge_refined(setting: Setting, pairs: list[Pair], short: Outcome) -> Outcome:
+    """The outcome of the short steps, unless refined ones fail."""
+    tallies, level = [], _FURTHER_SHARE * setting.context.false_alarm / len(REFINEMENTS)
+    for (factor, _), tally in zip(REFINEMENTS, _refinements(setting, pairs), strict=False):
+        tallies.append(tally)
+        short.draws += int(tally.draws.sum())
+        # The first round's step is too long to fail by. It shows cheaply whether the others are needed.
+        if tallies[1:] and (found := judge(*tally.readings(), significance=level)).status == "fail":
+            found.cause = best_mistakes(_Steps(tallies, level, subtle=True))
+            return found.model_copy(update={"draws": short.draws, "not_covered": short.not_covered})
+        # What the last round would allow needs no further look.
+        if fit(tally.readings(allowance=REFINEMENTS[-1][0] / factor), _FIT_LEVEL):
+            break
+    else:
+        short.not_covered.append("a slight fault in the rates, at which the shortest steps hint")
+    short.tests.append("the same over ever shorter steps, where the posterior matters most")
+    return short
+
+
+def _refinements(setting: Setting, pairs: list[Pair]) -> Iterator["_Tally"]:
+    """Of the case that depends most on the posterior, and of one that also moves fast."""
+    cases = [case for pair in pairs for case in pair]
+    cases = [case for case in cases if case.step > _SHORTEST_REFINED] or cases
+    sensitivity = np.array([case.sensitivity() for case in cases])
+    motions = np.array([case.expected(case.inputs, 0).high[0] for case in cases])
+    chosen = [[cases[worth.argmax()]] * 2 for worth in (sensitivity, sensitivity * motions)]
+    for factor, more in REFINEMENTS:
+        draws = more * (setting.draws or min(DRAWS, math.ceil(MOST_NUMBERS / 2 / setting.width)))
+        if more > 8 and draws * setting.width > 4 * MOST_NUMBERS:
+            return
+        tally = _Tally(setting, [_with_step(setting, pair, factor) or pair for pair in chosen])
+        for start, states in tally.stepped(draws):
+            tally.count(start, states)
+        yield tally
+
+
+def _step_cases(setting: Setting) -> list[Pair]:
+    law, rng, pairs = setting.law, np.random.default_rng(0), []
     kind: Any = JumpCase if isinstance(law, LetterLaw) else MotionCase
     for index, tau in enumerate(setting.exact_times.tolist()):
-        cases: list[StepCase] = [kind(law, tau, setting.dtype, rng, 2 * index + i, setting.span[1]) for i in (0, 1)]
-        cases.sort(key=lambda case: case.speed)
-        if cases[1].speed > 16 * cases[0].speed:  # Its short step would leave the other with nothing to show.
-            cases[1] = cases[0]
-        step = max(cases[1].share / cases[1].speed, SHORTEST_STEP if law.continuous else 0, tau * 2.0**-16)
-        earlier = setting.promises.earlier(tau, tau - step)
-        if earlier is not None and (tau - earlier) * cases[1].speed <= LONGEST_SHARE:
-            for case in cases:
-                case.step = tau - float(rounded(earlier, at_least_single(setting.dtype)))
-            rows[index] = cases
-    return rows
+        cases = (kind(law, tau, setting.dtype, rng, 2 * index + i, setting.span[1]) for i in (0, 1))
+        slow, fast = sorted(cases, key=lambda case: case.speed)
+        # A far faster case's short step would leave the other with nothing to show.
+        pairs.append(_with_step(setting, [slow, slow if fast.speed > 16 * slow.speed else fast], 1))
+    return list(filter(None, pairs))
 
 
-def _in_turn(time: np.ndarray, length: int, _: int) -> np.ndarray:
-    """The two cases of each row's time alternate. Case 2t + i is the ith of time t."""
-    return 2 * time[:, None] + (np.arange(len(time))[:, None] + np.arange(length)) % 2
+def _with_step(setting: Setting, pair: Pair, factor: float) -> Pair:
+    """Over this multiple of the faster case's usual step. Empty if no step that the subject takes is short enough."""
+    fast = pair[1]
+    shortest = max(SHORTEST_STEP if setting.law.continuous else 0, fast.tau * 2.0**-16)
+    step = max(min(factor * fast.share, 0.99 * LONGEST_SHARE) / fast.speed, shortest)
+    earlier = setting.promises.earlier(fast.tau, fast.tau - step)
+    if earlier is None or (fast.tau - earlier) * fast.speed > LONGEST_SHARE:
+        return []
+    return [case.back_to(earlier) for case in pair]
 
 
 class _Readings(Means):
@@ -90,70 +173,65 @@ class _Readings(Means):
 
     def _test(self, significance: float) -> tuple[ArrayLike, ...]:
         observed, expected, excess, _, noise, _ = super()._test(significance)
-        error, rate = abs(self.mean / self.middle - 1), np.s_[:, :1]
-        return (
-            observed,
-            expected,
-            excess,
-            error[rate],
-            (noise / self.middle)[rate],
-            self.detectable_shares(significance)[rate],
-        )
+        shares = abs(self.mean / self.middle - 1), noise / self.middle, self.detectable_shares(significance)
+        return observed, expected, excess, *(share[:, :1] for share in shares)
 
 
-class _Tally:
+class _Tally(Steps):
     """The sums of each case's readings."""
 
-    def __init__(self, setting: Setting, cases: dict[int, list[StepCase]]) -> None:
-        self.setting = setting
-        self.cases = [case for pair in cases.values() for case in pair]
-        self.logits, self.states, self.tau, self.step = (
-            np.array([getattr(case, name) for case in self.cases]) for name in ("logits", "state", "tau", "step")
-        )
+    def __init__(self, setting: Setting, pairs: list[Pair]) -> None:
+        super().__init__(setting, pairs)
         self.totals, self.draws = np.zeros((len(self.cases), len(self.cases[0].names))), np.zeros(len(self.cases), int)
 
+    def count(self, start: np.ndarray, states: np.ndarray) -> None:
+        for index in np.unique(start[:, :2]).tolist():
+            rows = (start[:, :2] == index).any(axis=1)
+            own = states[rows][start[rows] == index]
+            self.totals[index] += self.cases[index].totals(own)
+            self.draws[index] += len(own)
+
     def draw(self, batch: Batch, seed: int) -> np.ndarray:
-        tau, step, states = self.tau[batch.start[:, :1]], self.step[batch.start[:, :1]], self.states[batch.start]
-        arguments = {"logits": self.logits[batch.start], "state": states, "tau": tau, "earlier": tau - step}
-        return self.setting.require_states(self.setting.call(arguments, states.shape, rng=seed), tau[:, 0])
+        return self.step(batch.start, seed)
 
     def add(self, batch: Batch, states: np.ndarray) -> np.ndarray:
         # Short rows count too: code that rounds a row's number of jumps has the right rate only in long ones.
-        for index in np.unique(batch.start[:, :2]).tolist():
-            rows = (batch.start[:, :2] == index).any(axis=1)
-            own = states[rows][batch.start[rows] == index]
-            self.totals[index] += self.cases[index].totals(own)
-            self.draws[index] += len(own)
+        self.count(batch.start, states)
         origins = self.states[batch.start]
         if self.setting.law.shape:
             return motion(states, origins)
         return (states != origins) * np.stack([np.ones(states.shape), np.cos(states, dtype=float)])
 
-    def readings(self, expect: Callable[[StepCase], Expected]) -> list[_Readings]:
+    def readings(self, change: Change = unchanged, allowance: float = 1) -> list[_Readings]:
         """The readings of all cases together, and those of each: (1, readings) and (cases, readings)."""
         drawn = np.flatnonzero(self.draws)
         n, cases = self.draws[drawn, None], [self.cases[i] for i in drawn]
-        low, high, variance, bound = np.swapaxes([expect(case) for case in cases], 0, 1)
-        means, pool = self.totals[drawn] / n, partial(np.average, axis=0, weights=n[:, 0], keepdims=True)
-        labels: dict[str, Any] = {"weight": 0.5, "unit": RATE_ERROR, "underpowered_at": 1, "method": _METHOD}
-        pooled = _Readings(
-            *(pool(means), n.sum(), pool(low), pool(high)),
-            variance=pool(variance),
-            bound=bound.max(axis=0),
-            name=lambda _, reading: f"over all times, {cases[0].names[reading]}",
-            scope="at all times",
-            **labels,
-        )
-        each = _Readings(
-            *(means, n, low, high),
-            variance=variance,
-            bound=bound,
-            name=lambda case, reading: f"over a step of {cases[case].step:.2g}, {cases[case].names[reading]}",
-            tau=self.tau[drawn, None],
-            scope="at one time",
-            **labels,
-        )
-        return [pooled, each]
+        expected = np.swapaxes([case.expected(change(case.inputs), allowance) for case in cases], 0, 1)
+        *each, bound = self.totals[drawn] / n, *expected
+        pooled = np.average(each, axis=1, weights=n[:, 0], keepdims=True)
+
+        def readings(arrays: Any, n: Any, **labels: Any) -> _Readings:
+            mean, low, high, low_variance, high_variance = arrays
+            labels |= {"weight": 0.5, "unit": RATE_ERROR, "underpowered_at": 1, "method": _METHOD}
+            return _Readings(mean, n, low, high, variance=np.where(mean > high, high_variance, low_variance), **labels)
+
+        return [
+            readings(
+                pooled,
+                n.sum(),
+                bound=bound.max(axis=0),
+                name=lambda _, reading: f"over all times, {cases[0].names[reading]}",
+                scope="at all times",
+            ),
+            readings(
+                each,
+                n,
+                bound=bound,
+                name=lambda case, reading: f"over a step of {cases[case].step:.2g}, {cases[case].names[reading]}",
+                tau=self.tau[drawn, None],
+                scope="at one time",
+            ),
+        ]
 
 
 def _rare_letters(tally: _Tally, detectable: np.ndarray) -> str:
@@ -161,39 +239,40 @@ def _rare_letters(tally: _Tally, detectable: np.ndarray) -> str:
         return "rare letters of the posterior, which a short step hardly feels"
     rarest = np.flatnonzero(detectable[0, 1 : 1 + RARITIES] < 1).max(initial=-1)
     if rarest < 2:  # The first bounds are above all of a short step's jumps.
-        return UNSEEN_JUMPS if tally.setting.thorough else ""
+        return _UNSEEN_JUMPS if tally.setting.thorough else ""
     return f"jumps with a probability under {10 ** (-(rarest + 1) / 2):.0e}"
 
 
 class _Steps(Evidence):
-    subtle = False
+    """Subtle mistakes are tried only with a refined round, the last, which they must fit with no allowance."""
 
-    def __init__(self, tally: _Tally, wrong_rate: bool, level: float) -> None:
-        self.tally, self.wrong_rate, self.level = tally, wrong_rate, level
-        self.worst = tally.cases[0].inputs
+    def __init__(self, tallies: Sequence[_Tally], level: float, subtle: bool, wrong_rate: bool = True) -> None:
+        self.tallies, self.level, self.subtle, self.wrong_rate = tallies, level, subtle, wrong_rate
+        self.worst = tallies[0].cases[0].inputs
 
     def misfit(self, change: Change) -> float:
-        def expect(case: StepCase) -> Expected:
-            inputs = change(case.inputs)
-            return case.expected(softmax(inputs.logits[0] + case.evidence), inputs.step_factor, inputs.variance_factor)
-
         # A changed step changes the rate of motion. If that is right, few draws may fit such a mistake all the same.
         if not self.wrong_rate and change(self.worst).step_factor * change(self.worst).variance_factor != 1:
             return math.inf
-        return math.inf if any(each.tested(self.level).failed.any() for each in self.tally.readings(expect)) else 0
+        if self.subtle and not fit(self.tallies[-1].readings(change, allowance=0), _FIT_LEVEL / 100):
+            return math.inf
+        return 0 if all(fit(tally.readings(change), self.level) for tally in self.tallies) else math.inf
 
 
-def _likely_cause(tally: _Tally, pooled: Tests, level: float) -> str:
+def _likely_cause(tally: _Tally, level: float) -> str:
     if not tally.totals.any():
         return "the step does nothing"
+    pooled = tally.readings()[0].tested(level)
     (failed,), (too_few,) = pooled.failed, pooled.observed < pooled.expected
-    if cause := best_mistakes(_Steps(tally, failed[0], level)):
+    if cause := best_mistakes(_Steps([tally], level, subtle=False, wrong_rate=failed[0])):
         return cause
     if isinstance(tally.cases[0], JumpCase):
         wrong = np.flatnonzero(failed[1 : 1 + RARITIES]) + 1
         seen, true = (array[0, 1 : 1 + RARITIES] * tally.draws.sum() for array in (pooled.observed, pooled.expected))
         # Many mistakes make rare jumps rarer. A cut leaves next to none, and hardly changes the rate.
         cut = ((true > 20) & (seen < true / 10)).any() and not failed[0]
-        if cut and wrong.size and wrong[0] > 4 and too_few[wrong].all():
+        rare_only = wrong.size and (wrong[0] > 4 or is_masking(tally.setting.law))
+        if cut and rare_only and too_few[wrong].all():
             return "rare letters are hardly ever drawn, as by sampling in low precision or by a cut tail"
-    return ""
+    refined = next(_refinements(tally.setting, tally.pairs))
+    return best_mistakes(_Steps([tally, refined], level, subtle=True, wrong_rate=failed[0]))

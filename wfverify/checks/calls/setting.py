@@ -1,7 +1,7 @@
 """One way of calling one method of a subject, and the truth that it is held to."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypeVar
 
@@ -11,14 +11,14 @@ from wfverify.checks.calls.contract import TIMES, Form, Promises, call_in_blocks
 from wfverify.checks.context import Context
 from wfverify.checks.judge import Track, judge
 from wfverify.checks.measurements import Measurement
-from wfverify.checks.sweep import Starts, Sweep
+from wfverify.checks.sweep import NUMBERS_A_CALL, Starts, Sweep
 from wfverify.results import Outcome
 from wfverify.subjects.arrays import at_least_single
 from wfverify.subjects.functions import FunctionError
 from wfverify.subjects.processes import Caller
 
 T = TypeVar("T")
-CallStyle = Literal["a τ for each row", "one τ", "a large batch", "long steps"]
+CallStyle = Literal["a τ for each row", "one τ", "a large batch"]
 _MOST_INTERIOR_LETTERS, _WIDEST_LETTER = 32, 64
 MOST_NUMBERS = 105 * 10**6
 """By default, a wide state is drawn fewer times, so that all draws together hold no more numbers than this."""
@@ -113,6 +113,17 @@ class Setting:
             state, tau = np.array2string(np.asarray(states[~valid][0]), threshold=8), taus[~valid.all(axis=1)][0]
             raise FunctionError(f"at τ = {tau:.3g} it returned {state}, which is no state of this process")
         return states
+
+    def parts(self, rows: int, length: int) -> Iterator[np.ndarray]:
+        """The positions of so many long rows, cut into calls of a bounded size."""
+        size = max(NUMBERS_A_CALL // (rows * self.width), 1)
+        return (np.arange(first, min(first + size, length)) for first in range(0, length, size))
+
+    def step(
+        self, logits: np.ndarray, state: np.ndarray, tau: np.ndarray, earlier: np.ndarray, seed: int
+    ) -> np.ndarray:
+        arguments = {"logits": logits, "state": state, "tau": tau, "earlier": earlier}
+        return self.require_states(self.call(arguments, state.shape, rng=seed), tau[:, 0])
 
     def call(self, arguments: dict[str, np.ndarray], shape: tuple[int, ...], **keywords: Any) -> np.ndarray:
         """Every argument has the leading axes (rows, length), and times have (rows, 1)."""

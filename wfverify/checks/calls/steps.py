@@ -5,14 +5,17 @@ The step is a small share of the time in which the case's rates change, and erro
 
 import math
 from abc import ABC, abstractmethod
-from functools import cached_property
-from typing import NamedTuple
+from collections.abc import Iterator
+from copy import copy
+from dataclasses import replace
+from typing import NamedTuple, Self
 
 import numpy as np
 from scipy.special import logsumexp, softmax
 
 from wfverify.checks.calls.contract import with_extremes
-from wfverify.checks.diagnosis.mistakes import Inputs
+from wfverify.checks.calls.setting import Setting
+from wfverify.checks.diagnosis.mistakes import Inputs, is_masking
 from wfverify.subjects.arrays import at_least_single, rounded
 from wfverify.truth.gaussian import GaussianLaw
 from wfverify.truth.mutation import CopiesLaw, LetterLaw
@@ -25,11 +28,12 @@ _MOST_CANCELLED = 25.0
 
 
 class Expected(NamedTuple):
-    """For each reading of one draw: the range of its mean, and bounds on its variance and on its deviation."""
+    """For each reading of one draw: the range of its mean, its variance at each end, and a bound on its deviation."""
 
     low: np.ndarray
     high: np.ndarray
-    variance: np.ndarray
+    low_variance: np.ndarray
+    high_variance: np.ndarray
     bound: np.ndarray
 
 
@@ -44,7 +48,7 @@ class StepCase(ABC):
 
     def __init__(self, law: ProcessLaw, tau: float, dtype: str) -> None:
         self.law, self.tau, self.dtype = law, tau, dtype
-        self.step = 0.0
+        self.earlier, self.step = tau, 0.0
 
     def set_logits(self, wanted: np.ndarray) -> None:
         """Choose logits that give this log posterior, as far as the evidence can be cancelled."""
@@ -56,20 +60,68 @@ class StepCase(ABC):
     @property
     def inputs(self) -> Inputs:
         """As the search for a cause sees them."""
-        return Inputs("reverse_step", self.law, self.tau, states=self.state[None], logits=self.logits[None])
+        states, logits = self.state[None], self.logits[None]
+        return Inputs("reverse_step", self.law, self.tau, states=states, logits=logits, last_step=not self.earlier)
+
+    def back_to(self, earlier: float) -> Self:
+        """The same case, over a step to that time."""
+        case = copy(self)
+        case.earlier = float(rounded(earlier, at_least_single(self.dtype)))
+        case.step = self.tau - case.earlier
+        return case
+
+    def posterior_of(self, inputs: Inputs) -> np.ndarray:
+        return softmax(inputs.logits[0] + self.evidence)
+
+    def sensitivity(self) -> float:
+        """The squared signal-to-noise ratio of one draw, for a posterior that is a little less sharp."""
+        flatter = 0.9 * (self.logits + (evidence := self.evidence.clip(min=-1e3))) - evidence
+        own, other = (self.expected(replace(self.inputs, logits=logits[None]), 0) for logits in (self.logits, flatter))
+        return np.max((own.low - other.low) ** 2 / (own.high_variance + other.high_variance + 1e-300))
 
     @abstractmethod
     def totals(self, states: np.ndarray) -> np.ndarray:
         """Each reading, summed over these draws."""
 
     @abstractmethod
-    def expected(self, posterior: np.ndarray, faster: float = 1, noisier: float = 1) -> Expected: ...
+    def expected(self, inputs: Inputs, allowance: float) -> Expected:
+        """For right code on these inputs. `allowance` scales the error that a method of the first order may make."""
+
+
+Pair = list[StepCase]
+"""Two cases that share a row, and so a step."""
+
+
+class Steps:
+    """Calls in which each row has the two cases of a pair in turn. Case 2p + i is the ith of pair p."""
+
+    def __init__(self, setting: Setting, pairs: list[Pair]) -> None:
+        self.setting, self.pairs, self.cases = setting, pairs, [case for pair in pairs for case in pair]
+        self.logits, self.states, self.tau, self.earlier = (
+            np.array([getattr(case, name) for case in self.cases]) for name in ("logits", "state", "tau", "earlier")
+        )
+
+    @staticmethod
+    def in_turn(pair: np.ndarray, length: int, _: int) -> np.ndarray:
+        return 2 * pair[:, None] + (np.arange(len(pair))[:, None] + np.arange(length)) % 2
+
+    def step(self, cases: np.ndarray, seed: int) -> np.ndarray:
+        logits, states = self.logits.take(cases, axis=0), self.states.take(cases, axis=0)
+        return self.setting.step(logits, states, self.tau[cases[:, :1]], self.earlier[cases[:, :1]], seed)
+
+    def stepped(self, draws: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """The cases and the results of calls with a row for each pair, until there are so many draws."""
+        rows = len(self.pairs)
+        for positions in self.setting.parts(rows, math.ceil(draws / rows)):
+            cases = 2 * np.arange(rows)[:, None] + positions % 2
+            yield cases, self.step(cases, self.setting.seed())
 
 
 class JumpCase(StepCase):
     """One letter: how often it leaves, and for which states."""
 
     law: LetterLaw
+    _rarity: np.ndarray
 
     def __init__(
         self,
@@ -85,19 +137,19 @@ class JumpCase(StepCase):
         self.share = 1 / 16 if law.letters <= 1024 else 1 / 8  # Long rows of logits allow few draws.
         token = rng.integers(law.letters, size=1)
         self.state = law.draw(rng, token, tau if index % 6 == 1 else max(tau, end))[0]
-        # Zipf's law with half of the belief on the present state, or a law so steep that a few letters have rare ones.
         ranks = rng.permutation(law.letters)
         if self.state == ranks.argmin():
             ranks = np.roll(ranks, 1)
-        wanted = -np.log1p(ranks) * (1 if index % 2 else max(math.log(1e3, law.letters), 1.1))
-        if index % 2 and self.state < law.letters:
-            wanted[self.state] = logsumexp(np.delete(wanted, self.state))
+        # Zipf's law, or for every other case one so steep that a few letters have rare ones.
+        zipf, present = -np.log1p(ranks), int(self.state if self.state < law.letters else ranks.argmin())
+        wanted = zipf * (1 if index % 2 else max(math.log(1e3, law.letters), 1.1))
         if extreme:
             # Log probabilities that vary by about 1 show a change of temperature best.
-            wanted = -np.log1p(ranks) * (1 + 4 / law.letters) if index % 4 else wanted
-            wanted = with_extremes(
-                wanted, int(self.state if self.state < law.letters else ranks.argmin()), index // 2, rng
-            )
+            wanted = with_extremes(zipf * (1 + 4 / law.letters) if index % 4 else wanted, present, index // 2, rng)
+        elif index % 4 == 1:  # Confident, with enough belief left in the other letters to show how confident.
+            wanted[present] = logsumexp(np.delete(zipf, present)) + math.log(7)
+        elif index % 2 and self.state < law.letters:
+            wanted[present] = logsumexp(np.delete(zipf, present))
         self.set_logits(wanted)
         self.speed = max(1 / tau, law.relaxation_rate, self._rates(self.posterior).sum())
         self.blocks = min(law.chain.states, _MOST_BLOCKS)
@@ -110,9 +162,17 @@ class JumpCase(StepCase):
     def _rates(self, posterior: np.ndarray) -> np.ndarray:
         return next(self.law.jumps(self.state[None], self.tau)(posterior[None]))[1][0]
 
-    @cached_property
-    def _rarity(self) -> np.ndarray:
-        return (-2 * np.log10(self.step * self._rates(self.posterior) + 1e-300)).clip(0, RARITIES - 1).astype(int)
+    def back_to(self, earlier: float) -> Self:
+        case = super().back_to(earlier)
+        probabilities = case.step * self._rates(self.posterior)
+        case._rarity = (-2 * np.log10(probabilities + 1e-300)).clip(0, RARITIES - 1).astype(int)
+        return case
+
+    def bridge(self, inputs: Inputs) -> np.ndarray:
+        """The probability that the exact bridge jumps to each other state."""
+        law = self.law.step_back(self.posterior_of(inputs)[None], self.state[None], self.tau, self.earlier)[0]
+        law[self.state] = 0
+        return law
 
     def _pooled(self, masses: np.ndarray) -> np.ndarray:
         states = np.arange(len(masses))
@@ -122,16 +182,25 @@ class JumpCase(StepCase):
             [[masses.sum()], np.bincount(self._rarity, masses, RARITIES)[::-1].cumsum()[::-1], blocks]
         )
 
+    def _added_jumps(self, means: np.ndarray) -> np.ndarray:
+        """τ-leaping on ordered states adds up a step's jumps. This has the law of two, and a bound on any more."""
+        two = np.fft.irfft(np.fft.rfft(means, 2 * len(means)) ** 2).clip(min=0) / 2
+        ends = (np.arange(len(two)) - self.state).clip(0, len(means) - 1)
+        return self._pooled(np.bincount(ends, two)) + means.sum() ** 3 / 6
+
     def totals(self, states: np.ndarray) -> np.ndarray:
         return self._pooled(np.bincount(states.astype(int), minlength=self.law.chain.states))
 
-    def expected(self, posterior: np.ndarray, faster: float = 1, noisier: float = 1) -> Expected:
-        exact = self.law.step_back(posterior[None], self.state[None], self.tau, self.tau - self.step)[0]
+    def expected(self, inputs: Inputs, allowance: float) -> Expected:
         # An exact step and Euler's both pass, and so does any other that differs from them at second order.
-        first_order, slack = self.step * self._rates(posterior), 1.25 * self.step * self.speed * max(faster, 1)
+        exact, first_order = self.bridge(inputs), self.step * self._rates(self.posterior_of(inputs))
+        faster = inputs.step_factor
+        slack = allowance * 1.25 * self.step * self.speed * max(faster, 1)
         low = faster * (1 - slack) * self._pooled(np.minimum(exact, first_order))
         high = faster * (1 + slack) * self._pooled(np.maximum(exact, first_order))
-        return Expected(low, high, high, np.ones_like(high))
+        if not is_masking(self.law):
+            high[1:] += allowance * self._added_jumps(faster * first_order)[1:]
+        return Expected(low, high, low, high, np.ones_like(high))
 
 
 class MotionCase(StepCase):
@@ -206,17 +275,22 @@ class MotionCase(StepCase):
         moves = ((states - self.state) @ self.axes / self._unit).clip(-bound, bound)
         return np.concatenate([np.einsum("nk,nk->k", moves, moves), np.einsum("nk->k", moves)]) * np.tile(self.used, 2)
 
-    def expected(self, posterior: np.ndarray, faster: float = 1, noisier: float = 1) -> Expected:
-        (drift,), (variance,) = self._motion(posterior[None])
+    def expected(self, inputs: Inputs, allowance: float) -> Expected:
+        """Exact steps and Euler's differ in their spread, so that keeps its allowance."""
+        (drift,), (variance,) = self._motion(self.posterior_of(inputs)[None])
+        faster, noisier = inputs.step_factor, inputs.variance_factor
         # Terms of second order may move each moment by twice this share, and the drift may be any likely letter's.
         share = self.step * self.speed * max(faster, 1)
         mean, spread = faster * self.step * drift / self._unit, faster * noisier * self.step * variance / self._unit**2
         largest = faster * abs(self.step * self.each_drift / self._unit).max(axis=0)
         slack = 2 * share * (largest + np.sqrt(share * self.step * self.variance) / abs(self._unit))
-        low = np.concatenate([(1 - 2 * share) * spread + (abs(mean) - slack).clip(min=0) ** 2, mean - slack])
+        low = np.concatenate(
+            [(1 - 2 * share) * spread + (abs(mean) - slack).clip(min=0) ** 2, mean - allowance * slack]
+        )
         square = (1 + 2 * share) * spread + (np.maximum(largest, abs(mean)) + slack) ** 2
         bound, used = 6 + 2 * self._jump, np.tile(self.used, 2)
         # A squared step varies as a normal's fourth moment, plus that of rare jumps.
         variances = np.concatenate([3 * square**2 + 1.5 * square * self._jump**2, square])
-        high = np.concatenate([square, mean + slack])
-        return Expected(*(np.where(used, x, 0) for x in (low, high, variances, np.concatenate([bound**2, bound + 1]))))
+        high = np.concatenate([square, mean + allowance * slack])
+        bounds = np.concatenate([bound**2, bound + 1])
+        return Expected(*(np.where(used, x, 0) for x in (low, high, variances, variances, bounds)))

@@ -44,11 +44,9 @@ def judge_times(setting: Setting) -> Outcome:
     significance = setting.context.false_alarm
     detectable = bounds.bernstein(len(tau), bound, bound, significance / (2 * len(widths))) + _ROUNDING
     detectable += bounds.bernstein(len(tau), 2 * bound, 2 * bound, bounds.MISS)
-    shares = Means(
+    near_one = partial(Means, n=len(tau), low=1 - _ROUNDING, high=1 + _ROUNDING)
+    shares = near_one(
         np.histogram(tau, edges, weights=weight)[0] / (len(tau) * widths),
-        len(tau),
-        1 - _ROUNDING,
-        1 + _ROUNDING,
         variance=bound,
         bound=bound,
         name=lambda i: f"the weight of the times from {edges[i]:.3g} to {edges[i + 1]:.3g}, over their true weight,",
@@ -61,16 +59,8 @@ def judge_times(setting: Setting) -> Outcome:
     )
     # Scaled by its cell's bound, no draw adds more than 1, so all cells together show a far smaller common factor.
     total = (1 / bound).sum()
-    pooled = Means(
-        (shares.mean / bound).sum() / total,
-        len(tau),
-        1 - _ROUNDING,
-        1 + _ROUNDING,
-        variance=1 / total,
-        bound=max(1 / total, 1),
-        name="the weight of all times, over their true weight,",
-        precedence=-1,
-    )
+    mean, name = (shares.mean / bound).sum() / total, "the weight of all times, over their true weight,"
+    pooled = near_one(mean, variance=1 / total, bound=max(1 / total, 1), name=name, precedence=-1)
     outside = np.mean(weight * ((tau < edges[0] * 0.999) | (tau > edges[-1] * 1.001)))
     gaps = [f"its times outside {edges[0]:.3g} to {edges[-1]:.3g}, which weigh {outside:.2g}"] if outside else []
     track = setting.track._replace(times=())

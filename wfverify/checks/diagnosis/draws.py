@@ -6,10 +6,9 @@ look alike at one time, as a cut series and a scaled time do, differ at another.
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import partial
 
 import numpy as np
 from scipy.special import logit, ndtri
@@ -66,10 +65,8 @@ class _Sample:
         self.law, self.precision, letters = suspect.law, suspect.precision, suspect.law.letters
         self.whole = unsampled(self.law)
         self.inputs = Inputs("sample", self.whole, self.whole.tau)
-        draws, size = (
-            min(suspect.draws, max(_NUMBERS // letters, _FEWEST_ROWS)),
-            max(CHUNK_NUMBERS["cpu"] // letters, 16),
-        )
+        draws = min(suspect.draws, max(_NUMBERS // letters, _FEWEST_ROWS))
+        size = max(CHUNK_NUMBERS["cpu"] // letters, 16)
         seeds = 2 * context.rng.choice(2**30, draws // size + 1, replace=False)
         chunks = [Chunk(i, min(size, draws - i), int(seeds[i // size]), context.device) for i in range(0, draws, size)]
         points = np.concatenate([to_host(suspect.source(chunk)).astype(np.float64) for chunk in chunks])
@@ -113,29 +110,20 @@ class _Sample:
                 law = Sampled(self.whole, size_tried)
                 edges = law.edges([0])
                 counts = np.searchsorted(values, edges)
-                if _fits([Marginal.under(law, [0], edges, counts, len(values), self.precision)]):
+                if _score([Marginal.under(law, [0], edges, counts, len(values), self.precision)]) < math.inf:
                     return f"a sample of {size_tried} copies, and not the whole population (see --sample-size)"
         return ""
 
 
-def _misfit(marginals: list[Marginal]) -> float:
-    return sum(marginal.chi_square()[0] for marginal in marginals)
-
-
-def _fits(marginals: list[Marginal]) -> bool:
-    bins = sum(marginal.chi_square()[1] for marginal in marginals)
-    # Two letters' counts may be nearly the same numbers, which doubles the variance.
-    return _misfit(marginals) <= bins + 4 * math.sqrt(4 * bins)
-
-
-def _score(marginals: Iterable[Callable[[], Marginal]]) -> float:
+def _score(marginals: Iterable[Marginal]) -> float:
     """Chi-square over them all, or infinity as soon as one does not fit."""
     total = 0.0
     for marginal in marginals:
-        found = [marginal()]
-        if not _fits(found):
+        misfit, bins = marginal.chi_square()
+        # Two letters' counts may be nearly the same numbers, which doubles the variance.
+        if not misfit <= bins + 4 * math.sqrt(4 * bins):
             return math.inf
-        total += _misfit(found)
+        total += misfit
     return total
 
 
@@ -154,14 +142,14 @@ class _Draws(Evidence):
     """Pearson's chi-square over a few marginals of each sample."""
 
     def __init__(self, samples: list[_Sample]) -> None:
-        misfits = [(_misfit([s.marginal(s.whole, group)]), s, group) for s in samples for group in s.groups]
+        misfits = [(s.marginal(s.whole, group).chi_square()[0], s, group) for s in samples for group in s.groups]
         _, self.sample, group = max(misfits, key=lambda found: found[0])
         self.samples, self.worst, self.several_times = samples, self.sample.inputs, len(samples) > 1
         self.stated = sum(misfit for misfit, *_ in misfits)
         self.residuals = lambda inputs: _residuals(self.sample.marginal(_whole(inputs), group))
 
     def misfit(self, change: Change) -> float:
-        return _score(partial(s.marginal, _whole(change(s.inputs)), group) for s in self.samples for group in s.groups)
+        return _score(s.marginal(_whole(change(s.inputs)), group) for s in self.samples for group in s.groups)
 
     def speedup(self) -> float | None:
         """From how far the mean of the leading letter has moved towards π, or 1 if that cannot be told."""
@@ -191,13 +179,14 @@ def _selection(evidence: _Draws) -> str:
         sigmas = np.log([[both or mixed**2, mixed], [mixed, 1]]) / span
         return sample.marginal(_favouring(letter, sigmas, sample.whole), [letter], [0])
 
-    stated, sizes = _misfit([s.marginal(s.whole, [letter]) for s in samples]), [math.exp(np.clip(gain, -10, 10))]
+    stated = sum(s.marginal(s.whole, [letter]).chi_square()[0] for s in samples)
+    sizes = [math.exp(np.clip(gain, -10, 10))]
     # Two fitted numbers can mimic many a fault at one time, unless the draws are known to be a population's.
     telling = len(samples) > 1 or bool(lattice_of(worst.law) or getattr(law, "selection", None))
     for _ in ("haploid", "dominance") if telling else ("haploid",):
         sizes = fitted(lambda *sizes: _residuals(marginal(worst, *sizes)), sizes, (1e-4, 1e4))
         with suppress(ValueError):  # It has left the range in which the truth is known.
-            if _score(partial(marginal, sample, *sizes) for sample in samples) < stated - CLEAR_FITTED_GAIN / 4:
+            if _score(marginal(sample, *sizes) for sample in samples) < stated - CLEAR_FITTED_GAIN / 4:
                 return _selection_name(letter, np.log(sizes) / span, law)
         sizes = [sizes[0], sizes[0] ** 2]
     return ""

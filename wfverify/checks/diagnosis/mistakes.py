@@ -64,6 +64,11 @@ class Mistake:
         return self.name(size) if callable(self.name) else self.name
 
 
+def is_masking(law: Any) -> bool:
+    chain = law.chain if isinstance(law, LetterLaw) else None
+    return isinstance(chain, ParentIndependent) and not chain.arrivals[: law.letters].any()
+
+
 def catalogue(worst: Inputs, several_times: bool, exact: bool, speedup: float | None) -> Iterator[Mistake]:
     """The mistakes that apply to such inputs as the `worst`.
 
@@ -71,7 +76,7 @@ def catalogue(worst: Inputs, several_times: bool, exact: bool, speedup: float | 
     fast time seems to pass, or None if no size is to be fitted.
     """
     if worst.method in ("loss_rate", "reverse_step"):
-        yield from _of_logits(exact)
+        yield from _of_logits(worst, exact)
     if worst.method == "reverse_step":
         yield from _of_steps(worst.law)
         return
@@ -221,14 +226,12 @@ def _of_mutation(law: Any, exact: bool, speedup: float | None) -> Iterator[Mista
             (2, 0.5) if exact else (2, 0.5, 0),  # With no mutation there is no density.
             guess=speedup if isinstance(law, Diffusion) else None,
         )
-        yield Mistake(
-            {
-                2: "noise of twice the variance (τ doubled and ψ halved)",
-                0.5: "noise of half the variance (τ halved and ψ doubled)",
-            }.__getitem__,
-            lambda inputs, size: _time(lambda tau, size: size * tau)(rate(inputs, 1 / size), size),
-            (2, 0.5),
-        )
+
+        def noisier(inputs: Inputs, size: float) -> Inputs:
+            return _time(lambda tau, size: size * tau)(rate(inputs, 1 / size), size)
+
+        yield Mistake("noise of twice the variance (τ doubled and ψ halved)", noisier, (2,))
+        yield Mistake("noise of half the variance (τ halved and ψ doubled)", noisier, (0.5,))
 
 
 @dataclass(frozen=True)
@@ -290,54 +293,75 @@ def _of_populations(law: Population) -> Iterator[Mistake]:
         yield Mistake("a mutation probability of {:.4g}".format, changed, sizes)
 
 
-def _of_logits(exact: bool) -> Iterator[Mistake]:
+def _top_k(logits: np.ndarray, k: float) -> np.ndarray:
+    least = np.sort(logits, axis=1)[:, -min(int(k), logits.shape[1]), None]
+    return np.where(logits >= least, logits, -np.inf)
+
+
+def _top_p(logits: np.ndarray, p: float) -> np.ndarray:
+    return _top_k(logits, 1 + (np.sort(softmax(logits[0]))[::-1].cumsum() < p).sum())
+
+
+def _coarse_gumbel(logits: np.ndarray, levels: float) -> np.ndarray:
+    """The log law of Gumbel-max sampling from uniform numbers on a grid. Only the likeliest letters can win.
+
+    Of all sums of a logit and a Gumbel value, from the largest down, the first to have been drawn wins. Given that a
+    letter's number is at most the kth of the grid, it is the kth with probability 1/k.
+    """
+    best, k = np.argsort(-logits[0])[: 4 * int(levels)], np.arange(1, levels + 1)
+    sums = logits[0, best, None] - np.log(-np.log((k - 1) / levels + 1e-10))
+    letter, level = np.divmod(np.argsort(-sums, axis=None), len(k))
+    none_larger = np.r_[1, np.cumprod(1 - 1 / k[level])[:-1]]
+    return np.log(np.bincount(best[letter], none_larger / k[level], logits.shape[1]))[None]
+
+
+def _of_logits(worst: Inputs, exact: bool) -> Iterator[Mistake]:
     def evidence(given: Inputs) -> np.ndarray:
         return np.nan_to_num(given.law.log_evidence(given.states, given.tau), neginf=0)
 
-    def likeliest(given: Inputs, _: float) -> np.ndarray:
-        posterior = given.logits + given.law.log_evidence(given.states, given.tau)
-        return np.where(posterior == posterior.max(axis=1, keepdims=True), 0, -np.inf)
+    def logits(change: Callable[[np.ndarray, float], np.ndarray]) -> Callable[[Inputs, float], Inputs]:
+        return _changing("logits", lambda given, size: change(given.logits, size))
 
-    def shifted(axis: int, given: Inputs, size: float) -> np.ndarray:
-        logits = np.roll(given.logits, int(size), axis)
+    def posterior(change: Callable[[np.ndarray, float], np.ndarray]) -> Callable[[Inputs, float], Inputs]:
+        def changed(given: Inputs, size: float) -> np.ndarray:
+            return change(given.logits + given.law.log_evidence(given.states, given.tau), size) - evidence(given)
+
+        return _changing("logits", changed)
+
+    def shifted(axis: int, logits: np.ndarray, size: float) -> np.ndarray:
+        logits = np.roll(logits, int(size), axis)
         if axis == 0:
             logits[min(int(size), 0)] = np.nan  # Code may fill the end that is left open in any way.
         return logits
 
-    def top_k(given: Inputs, k: float) -> np.ndarray:
-        least = np.sort(given.logits, axis=1)[:, -min(int(k), given.logits.shape[1]), None]
-        return np.where(given.logits >= least, given.logits, -np.inf)
-
-    def top_p(given: Inputs, p: float) -> np.ndarray:
-        return top_k(given, 1 + (np.sort(softmax(given.logits[0]))[::-1].cumsum() < p).sum())
-
-    logits = partial(_changing, "logits")
-    yield Mistake("the evidence is not added to the logits", logits(lambda given, _: given.logits - evidence(given)))
-    yield Mistake("the logits are ignored", logits(lambda given, _: np.zeros_like(given.logits)))
-    yield Mistake("the evidence is added twice", logits(lambda given, _: given.logits + evidence(given)))
-    tempered, temperatures = logits(lambda given, size: given.logits / size), [*np.arange(10, 27) / 20, 1.5, 2]
-    yield Mistake("a temperature of about {:.2g}".format, tempered, temperatures, 0.9 if exact else None, subtle=True)
-    clamped = logits(lambda given, size: given.logits.clip(-size, size))
+    with_evidence = _changing("logits", lambda given, times: given.logits + times * evidence(given))
+    yield Mistake("the evidence is not added to the logits", with_evidence, (-1,))
+    yield Mistake("the evidence is added twice", with_evidence)
+    yield Mistake("the logits are ignored", logits(lambda logits, _: np.zeros_like(logits)))
+    clamped = logits(lambda logits, size: logits.clip(-size, size))
     yield Mistake("logits clamped to a range", clamped, (5, 10, 15, 20, 30, 50, 80), subtle=True)
     yield Mistake("logits shifted by one letter", logits(partial(shifted, 1)), (1, -1))
-    if not exact:
-        yield Mistake("the likeliest letter is taken, and not drawn", logits(likeliest))
-        at_last = logits(lambda given, size: likeliest(given, size) if given.last_step else given.logits)
-        yield Mistake("the last step takes the likeliest letter", at_last, subtle=True)
-        yield Mistake(
-            "top-k sampling, with k = {:g}".format, logits(top_k), (2, 3, 5, 10, 20, 40, 50, 64, 100, 200), subtle=True
-        )
-        yield Mistake(
-            "rare letters cut by top-p sampling, with p = {:g}".format,
-            logits(top_p),
-            (0.8, 0.9, 0.95, 0.99),
-            subtle=True,
-        )
+    temperatures, guess = [*np.arange(10, 27) / 20, 1.5, 2], 0.9 if exact else None
+    # Code may sharpen or cut the network's law, or the posterior. Under masking they are one.
+    for of in (logits,) if is_masking(worst.law) else (logits, posterior):
+        yield Mistake("a temperature of about {:.2g}".format, of(np.divide), temperatures, guess, subtle=True)
+        if not exact:
+            sizes = [k for k in (2, 3, 5, 10, 20, 40, 50, 64, 100, 200) if k < worst.law.letters]
+            yield Mistake("top-k sampling, with k = {:g}".format, of(_top_k), sizes, subtle=True)
+            cut = "rare letters cut by top-p sampling, with p = {:g}".format
+            yield Mistake(cut, of(_top_p), (0.8, 0.9, 0.95, 0.99), subtle=True)
+    if exact:
+        yield Mistake("logits shifted by one position", logits(partial(shifted, 0)), (1, -1))
+        yield from _narrowed("logits", "the logits")
+        padded = logits(lambda logits, size: np.log(softmax(logits, axis=1) + size))
+        yield Mistake("an ε of {:.0e} added to the probabilities".format, padded, [10.0**-k for k in range(4, 13)])
         return
-    yield Mistake("logits shifted by one position", logits(partial(shifted, 0)), (1, -1))
-    yield from _narrowed("logits", "the logits")
-    padded = logits(lambda given, size: np.log(softmax(given.logits, axis=1) + size))
-    yield Mistake("an ε of {:.0e} added to the probabilities".format, padded, [10.0**-k for k in range(4, 13)])
+    likeliest = posterior(_top_k)
+    at_last = _changing("logits", lambda given, size: (likeliest(given, size) if given.last_step else given).logits)
+    yield Mistake("the likeliest letter is taken, and not drawn", likeliest)
+    yield Mistake("the last step takes the likeliest letter", at_last, subtle=True)
+    coarse = "rare letters are lost to Gumbel noise in bfloat16"
+    yield Mistake(coarse, posterior(_coarse_gumbel), (256,), subtle=True)
 
 
 def _narrowed(name: str, words: str) -> Iterator[Mistake]:

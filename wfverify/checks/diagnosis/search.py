@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from wfverify.checks.diagnosis.mistakes import Inputs, Mistake, catalogue
+from wfverify.checks.measurements import Measurement
 
 Change = Callable[[Any], Any]
 """From a method's inputs to those that a mistake turns them into."""
@@ -16,6 +17,15 @@ Change = Callable[[Any], Any]
 # In chi-square: a mistake must improve the fit by the first, a fitted one by the second, and two within the third tie.
 CLEAR_GAIN, CLEAR_FITTED_GAIN, _TIE = 25, 400, 12
 _MOST_NAMED = 3
+
+
+def unchanged(inputs: Any) -> Any:
+    return inputs
+
+
+def fit(measurements: Iterable[Measurement], level: float) -> bool:
+    """Whether each passes at this significance level."""
+    return not any(each.tested(level).failed.any() for each in measurements)
 
 
 class Evidence(ABC):
@@ -56,7 +66,7 @@ def best_mistakes(evidence: Evidence) -> str:
 
     usual = [(misfit(mistake, size), mistake, size) for mistake in mistakes for size in mistake.sizes]
     usual = [found for found in usual if found[0] < evidence.stated - CLEAR_GAIN]
-    scores = {mistake.named(size): score for score, mistake, size in usual}
+    scores = {mistake.named(size): score for score, mistake, size in sorted(usual, key=lambda found: -found[0])}
     gain = CLEAR_GAIN if usual else CLEAR_FITTED_GAIN
     # A size that is fitted is the less telling, and it cannot improve on an exact match.
     handicap = _TIE / 2 if all(mistake.rare for _, mistake, _ in usual) else 2 * _TIE

@@ -1,10 +1,13 @@
 """The batches that a loss is given, and the usual ways to sum or average over them."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
+from wfverify.checks.measurements import Violations
 from wfverify.checks.whole.stand_in import StandIn
 from wfverify.subjects.functions import FunctionError
 
@@ -83,7 +86,13 @@ def take_step(model: StandIn, layout: Layout, tokens: np.ndarray, kinds: np.ndar
     return Step(tokens, kinds, float(value), orders[int(np.argmax(fits))])
 
 
-def draw_batches(model: StandIn, calls: int, rows: int) -> tuple[np.ndarray, np.ndarray]:
-    """Tokens and kinds for each call. The two kinds are shuffled, since a row's time may follow its place."""
+def take_steps(model: StandIn, layout: Layout, calls: int, rows: int) -> Iterator[Step]:
+    """On batches from the source. The two kinds are shuffled, since a row's time may follow its place."""
     tokens = model.source.sample(calls * rows, model.setup.length, model.rng).reshape(calls, rows, -1)
-    return tokens, model.rng.permuted(np.tile(np.arange(rows) % 2, (calls, 1)), axis=1)
+    kinds = model.rng.permuted(np.tile(np.arange(rows) % 2, (calls, 1)), axis=1)
+    return (take_step(model, layout, *batch) for batch in zip(tokens, kinds, strict=True))
+
+
+def violations(among: np.ndarray, wrong: np.ndarray, name: str, cause: str, **labels: Any) -> Violations:
+    """From two masks of one shape."""
+    return Violations((among & wrong).sum(), among.sum(), name=name, cause=cause, **labels)

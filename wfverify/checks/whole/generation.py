@@ -5,8 +5,8 @@ it. If the positions were chosen without looking at the tokens, their randomised
 however many steps there are. Where the calls cannot be followed, the finished sequences are ranked under the source.
 """
 
-from contextlib import suppress
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -66,11 +66,8 @@ def judge_generation(
             pilots.append(_run(whole, each, 2))
         except FunctionRaised as fault:
             # A sampler may refuse some numbers of steps on purpose, as when they must divide its blocks.
-            if (
-                not isinstance(fault.__cause__, AssertionError | ValueError)
-                or steps
-                or (each == settings[-1] and not pilots)
-            ):
+            deliberate = isinstance(fault.__cause__, AssertionError | ValueError)
+            if not deliberate or steps or (each == settings[-1] and not pilots):
                 raise
             gaps.append(f"steps={each}, where {fault}")
     if (early := judge(*_exact_tests(pilots), significance=0)).status == "fail":
@@ -78,9 +75,13 @@ def judge_generation(
     if setup.masking and takes_steps and not steps and any(pilot.draws is None for pilot in pilots):
         pilots = [_run(whole, MANY_STEPS, 2)]
 
-    narrow = _narrow(whole, pilots[-1].steps)
-    runs = [_run(narrow or whole, pilot.steps, _rows(narrow or whole, pilot, effort / len(pilots))) for pilot in pilots]
-    if narrow:
+    def works(model: StandIn) -> bool:
+        run = _run(model, pilots[-1].steps, 32)
+        return bool(model.source.holds(run.tokens).all()) and not run.overwritten
+
+    model = whole.narrowed(works)
+    runs = [_run(model, pilot.steps, _rows(model, pilot, effort / len(pilots))) for pilot in pilots]
+    if model is not whole:
         middle = pilots[(len(pilots) - 1) // 2]
         runs.append(_run(whole, middle.steps, _rows(whole, middle, effort / 4)))
         gaps.append(f"a small fault that needs a large vocabulary, since only {len(runs[-1].tokens):,} rows used it")
@@ -88,10 +89,9 @@ def judge_generation(
         return judge(*_exact_tests(runs), significance=0)
 
     followed = all(run.draws for run in runs)
-    tolerance = 0.0 if followed else _GAP_TIMES_STEPS / min(run.calls for run in runs)
-    note = (
-        f"{min(run.calls for run in runs):.0f} steps may explain an error of {tolerance:.2g} in the finished sequences"
-    )
+    calls = min(run.calls for run in runs)
+    tolerance = 0.0 if followed else _GAP_TIMES_STEPS / calls
+    note = f"{calls:.0f} steps may explain an error of {tolerance:.2g} in the finished sequences"
     figures = []
     if followed:
         costs = {run.steps or round(run.calls): run.draws.cost for run in reversed(runs) if run.draws}
@@ -102,26 +102,12 @@ def judge_generation(
         gaps.append("prompts, since the sampler has no parameter `prompt`")
     tests = _law_tests(runs, followed, tolerance) + _exact_tests(runs) + _time_tests(runs)
     draws = sum(run.tokens[:, run.prompt.shape[1] :].size for run in runs)
-    outcome = judge(
-        *tests,
-        significance=significance,
-        draws=draws,
-        not_covered=[*gaps, f"lengths other than {setup.length}"],
-        figures=figures,
-        level_proven=followed,
-    )
+    gaps.append(f"lengths other than {setup.length}")
+    details: dict[str, Any] = {"draws": draws, "not_covered": gaps, "figures": figures, "level_proven": followed}
+    outcome = judge(*tests, significance=significance, **details)
     if outcome.status != "fail" or not followed:
         outcome.summary = sentences.joined(outcome.summary, note)
     return outcome
-
-
-def _narrow(whole: StandIn, steps: int | None) -> StandIn | None:
-    for source in whole.setup.narrow_sources():
-        with suppress(FunctionError):
-            run = _run(model := StandIn(whole.setup, source, whole.rng), steps, 32)
-            if source.holds(run.tokens).all() and not run.overwritten:
-                return model
-    return None
 
 
 def _rows(model: StandIn, pilot: Run, share: float) -> int:
@@ -153,13 +139,12 @@ def _run(model: StandIn, steps: int | None, rows: int) -> Run:
             path = np.array([*(call.state for call in model.calls), result])
             masks = path[..., start:] == setup.mask
             moved = path[1:, :, start:] != path[:-1, :, start:]
-            overwritten += (moved & ~masks[1:] & ~masks[:-1]).any(axis=0).sum() + (path[:-1, :, :start] != prompt).any(
-                axis=0
-            ).sum()
+            overwritten += (moved & ~masks[1:] & ~masks[:-1]).any(axis=0).sum()
+            overwritten += (path[:-1, :, :start] != prompt).any(axis=0).sum()
             if masks[0].all() and not (moved & ~masks[:-1]).any() and source.holds(result).all():
                 draws.append(Draws.followed(source, np.array([call.laws for call in model.calls]), masks, result))
-            if all(call.tau is not None for call in model.calls):
-                told = setup.masked_share(np.array([call.tau for call in model.calls]))[..., start:]
+            if not np.isnan(tau := np.array([call.tau for call in model.calls])).any():
+                told = setup.masked_share(tau)[..., start:]
                 lags.append((masks[:-1] - told).mean(axis=(0, 2)))
     joined = concatenated(draws) if len(draws) == batches else None
     lag = np.concatenate(lags) if lags else np.empty(0)
@@ -168,26 +153,19 @@ def _run(model: StandIn, steps: int | None, rows: int) -> Run:
 
 def _exact_tests(runs: list[Run]) -> list[Measurement]:
     def violations(counts: list[np.ndarray], what: str, cause: str, precedence: int) -> Violations:
-        names = [f"{run.label} {what}" for run in runs]
-        return Violations(
-            [each.sum() for each in counts],
-            [run.tokens.size for run in runs],
-            name=names,
-            cause=cause,
-            precedence=precedence,
-        )
+        sums, names = [each.sum() for each in counts], [f"{run.label} {what}" for run in runs]
+        return Violations(sums, [run.tokens.size for run in runs], name=names, cause=cause, precedence=precedence)
 
     masks = [(run.tokens == run.model.setup.mask) & run.model.setup.masking for run in runs]
     strange = [~run.model.source.holds(run.tokens) & ~mask for run, mask in zip(runs, masks, strict=True)]
     lost = [run.tokens[:, : run.prompt.shape[1]] != run.prompt for run in runs]
+    overwritten = [np.array(run.overwritten) for run in runs]
     redrawn = "visible tokens are drawn again. If your network itself copies them, say carry_over=True"
     return [
         violations(masks, "were still masks at the end", "masks left at the end: the last step must fill them all", 14),
         violations(strange, "were no letter of the vocabulary", "", 13),
         violations(lost, "differed from the prompt", "the prompt is not kept", 12),
-        violations(
-            [np.array(run.overwritten) for run in runs], "changed after they were revealed or given", redrawn, 11
-        ),
+        violations(overwritten, "changed after they were revealed or given", redrawn, 11),
     ]
 
 
@@ -259,9 +237,6 @@ def _cost_sentence(costs: dict[int, float]) -> str:
 
 def _figure(costs: dict[int, float]) -> Figure:
     curve = plots.curve("the sampler", *zip(*sorted(costs.items()), strict=True))
-    caption = (
-        "A bound on the KL divergence from the source that comes of drawing several tokens a step. It is no fault."
-    )
-    return plots.figure(
-        "The cost of decoding in parallel", caption, plots.panel("steps", "nats a token", [curve], log="x")
-    )
+    panel = plots.panel("steps", "nats a token", [curve], log="x")
+    caption = "A bound on the KL divergence from the source that comes of drawing several tokens a step."
+    return plots.figure("The cost of decoding in parallel", f"{caption} It is no fault.", panel)

@@ -15,7 +15,7 @@ import numpy as np
 from wfverify import plots
 from wfverify.checks.judge import judge
 from wfverify.checks.measurements import PositiveMeans, Values, Violations
-from wfverify.checks.whole.batches import Layout, Step
+from wfverify.checks.whole.batches import Layout, Step, violations
 from wfverify.checks.whole.stand_in import StandIn, concatenated
 from wfverify.results import Figure, Outcome
 from wfverify.subjects.arrays import rounded
@@ -25,9 +25,6 @@ UNDERPOWERED = 0.15
 # Times are usually kept from 0 and 1. That changes the total weight a little, and its spread over K somewhat more.
 TOTAL_TOLERANCE, _SPREAD_TOLERANCE = 0.005, 0.01
 _ROUNDING, _HALF_PRECISION_ROUNDING = 5e-4, 0.05
-_NOT_CROSS_ENTROPY = (
-    "no plain cross-entropy: label smoothing, a softmax too many or too few, scaled logits, or a further term"
-)
 
 
 @dataclass(frozen=True)
@@ -74,43 +71,27 @@ class Reading:
 def judge_targets(layout: Layout, read: Reading) -> Outcome:
     scored, wanted = read.targets >= 0, layout.scored[read.kinds]
     wrong = scored & ((read.misfit > 1) | (read.targets != read.clean))
-    tests = [
-        Violations(
-            wrong.sum(),
-            scored.sum(),
-            name="scored positions had another gradient than the clean token's cross-entropy",
-            cause=_why_wrong(read, scored),
-            precedence=11,
-            unit="share of wrong targets",
-        ),
-        Violations(
-            (~np.isfinite(read.value[:, :2])).any(axis=1).sum(),
-            len(read.value),
-            name="calls gave a loss or gradient that is not finite",
-            cause="0/0 or 0 · ∞, as in a row with no mask",
-            precedence=13,
-        ),
-    ]
-    strays = {
-        "were padding": (~layout.attended[read.kinds], "padding is scored"),
-        "were in the prompt": (layout.prompt[read.kinds], "the prompt is scored"),
-        "had no mask": (wanted & ~read.masked, "visible tokens are scored too"),
-    }
-    tests += [
-        Violations((scored & where).sum(), scored.sum(), name=f"scored positions {what}", cause=cause)
-        for what, (where, cause) in strays.items()
-    ]
+    name = "scored positions had another gradient than the clean token's cross-entropy"
+    tests = [violations(scored, wrong, name, _why_wrong(read, scored), precedence=11, unit="share of wrong targets")]
+    broken, name = ~np.isfinite(read.value[:, :2]).all(axis=1), "calls gave a loss or gradient that is not finite"
+    tests.append(
+        Violations(broken.sum(), len(broken), name=name, cause="0/0 or 0 · ∞, as in a row with no mask", precedence=13)
+    )
+    for what, where, cause in (
+        ("were padding", ~layout.attended[read.kinds], "padding is scored"),
+        ("were in the prompt", layout.prompt[read.kinds], "the prompt is scored"),
+        ("had no mask", wanted & ~read.masked, "visible tokens are scored too"),
+    ):
+        tests.append(violations(scored, where, f"scored positions {what}", cause))
     # A single mask may go unscored, as when a loss picks one. A position or token that always does is a fault.
     masks = read.masked & wanted
     for noun, labels in (("position", np.indices(masks.shape)[1]), ("token", read.clean)):
         met, hit = (np.bincount(labels[each], minlength=labels.max() + 1) for each in (masks, masks & scored))
         missed = np.flatnonzero((met > 50 * masks.sum() / max((masks & scored).sum(), 1)) & (hit == 0))
         cause = f"{noun} {', '.join(map(str, missed[:4]))} is left out of the loss"
-        tests.append(
-            Violations(met[missed].sum(), masks.sum(), name=f"masks were of a {noun} that is never scored", cause=cause)
-        )
+        tests.append(violations(masks, np.isin(labels, missed), f"masks were of a {noun} that is never scored", cause))
     if masks.any() and not scored.any():
-        tests.append(Violations(masks.sum(), masks.sum(), name="masks went unscored", cause="the gradient is 0"))
+        tests.append(violations(masks, masks, "masks went unscored", "the gradient is 0"))
     return judge(*tests, significance=0, draws=len(scored))
 
 
@@ -120,11 +101,11 @@ def _why_wrong(read: Reading, scored: np.ndarray) -> str:
             return f"logits one position off: each is scored against the {side} token"
     if ((read.weights < 0) & (read.misfit <= 1))[scored].all():
         return "the sign is wrong"
-    return (
-        _NOT_CROSS_ENTROPY
-        if (read.targets == read.clean)[scored].mean() > 0.9
-        else "the targets are not the clean tokens"
-    )
+    if (read.targets == read.clean)[scored].mean() > 0.9:
+        return (
+            "no plain cross-entropy: label smoothing, a softmax too many or too few, scaled logits, or a further term"
+        )
+    return "the targets are not the clean tokens"
 
 
 class Weights:

@@ -30,15 +30,11 @@ class Runner:
         self._tapped = tapped
         self._plain = self._model(None)  # Always the same object, so that a sampler's own `jit` compiles once.
 
-    def generators(self, seed: int) -> dict[str, Any]:
-        return dict.fromkeys(("key", "rng"), jax.random.key(seed))
-
     def _keep(self, number: Any, gradient: Any) -> None:
         self.stand_in.calls[int(number)].gradient = np.asarray(gradient)
 
     def _predict(self, *shown: Any) -> tuple[np.ndarray, np.int32]:
-        answer = self.stand_in.predict(*(None if each is None else np.asarray(each) for each in shown))  # type: ignore[arg-type]
-        return answer, np.int32(len(self.stand_in.calls) - 1)
+        return self.stand_in.predict(shown), np.int32(len(self.stand_in.calls) - 1)
 
     def _model(self, anchor: Any) -> Any:
         def model(*arguments: Any, **keywords: Any) -> Any:

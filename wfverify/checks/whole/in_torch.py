@@ -62,12 +62,8 @@ class Runner(torch.nn.Module):
         """The one parameter. Every answer depends on it, so that `backward` reaches them."""
         self._kind, self._tracked = Logits, False
 
-    def generators(self, seed: int) -> dict[str, Any]:
-        return {"rng": np.random.default_rng(seed)}
-
     def forward(self, *arguments: Any, **keywords: Any) -> torch.Tensor:
-        shown = (None if each is None else _host(each) for each in self.stand_in.read(arguments, keywords))
-        answer = torch.from_numpy(self.stand_in.predict(*shown))  # type: ignore[arg-type]
+        answer = torch.from_numpy(self.stand_in.predict(self.stand_in.read(arguments, keywords), _host))
         if self.anchor.requires_grad and torch.is_grad_enabled():
             call, answer, self._tracked = self.stand_in.calls[-1], answer + self.anchor, True
             answer.register_hook(lambda gradient: setattr(call, "gradient", _host(gradient)))

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from wfverify.checks.judge import judge
-from wfverify.checks.measurements import Measurement, PositiveMeans, Violations
+from wfverify.checks.measurements import Measurement, PositiveMeans
 from wfverify.checks.statistics.categorical import agreement, event_ranks, ranks_by_probability, uniformity
-from wfverify.checks.whole.batches import Layout, Step
+from wfverify.checks.whole.batches import Layout, Step, violations
 from wfverify.checks.whole.stand_in import StandIn, concatenated
 from wfverify.results import Outcome
 
@@ -30,63 +30,35 @@ class Shown:
 
     @classmethod
     def of(cls, model: StandIn, layout: Layout, step: Step) -> "Shown":
-        calls, kinds = model.calls, step.kinds[step.owners]
-        times, attended = (
-            np.concatenate(
-                [
-                    np.broadcast_to(absent if (found := getattr(call, name)) is None else found, call.laws.shape[:2])
-                    for call in calls
-                ]
-            )
-            for name, absent in (("tau", np.nan), ("attended", True))
-        )
+        kinds, tau, attended = step.kinds[step.owners], model.shown("tau"), model.shown("attended")
         # Features are uniform at a mask too, so with them only a leak shows.
-        wrong = attended > layout.attended[kinds] if calls[0].by_features else attended != layout.attended[kinds]
+        wrong = attended > layout.attended[kinds] if model.calls[0].by_features else attended != layout.attended[kinds]
         first = np.zeros(len(kinds), bool)
         first[np.unique(step.owners, return_index=True)[1]] = True
-        state = model.shown("state") if model.setup.masking else np.zeros(times.shape, int)
-        return cls(step.tokens[step.owners], kinds, state, model.shown("laws"), times, wrong.any(axis=1), first)
+        state = model.shown("state") if model.setup.masking else np.zeros(tau.shape, int)
+        return cls(step.tokens[step.owners], kinds, state, model.shown("laws"), tau, wrong.any(axis=1), first)
 
 
 def judge_inputs(model: StandIn, layout: Layout, steps: list[Shown], wide: list[Shown], significance: float) -> Outcome:
     """`steps` are alike in size. The `wide` ones, over the whole vocabulary, join only the exact tests."""
     setup, seen, every = model.setup, concatenated(steps), concatenated(steps + wide)
-    prompt, scored = layout.prompt[every.kinds], layout.scored[every.kinds]
+    prompt, scored, rows = layout.prompt[every.kinds], layout.scored[every.kinds], np.ones(len(every.kinds), bool)
     if setup.masking:
         changed, masked = every.state != every.clean, every.state == setup.mask
         tests = _masking(model, layout, steps)
-        strange = (changed & ~masked & scored).sum(), scored.sum()
+        name = "tokens that the model saw were neither the data's nor masks"
         cause = "a mask id other than mask_id, tokens replaced at random, or inputs moved by a position"
-        tests.append(
-            Violations(
-                *strange, name="tokens that the model saw were neither the data's nor masks", cause=cause, precedence=12
-            )
-        )
+        tests.append(violations(scored, changed & ~masked, name, cause, precedence=12))
         if not masked.any():
-            cause = "the model sees clean data"
-            tests.append(
-                Violations(
-                    len(masked), len(masked), name="rows reached the model with no mask", cause=cause, precedence=11
-                )
-            )
+            name = "rows reached the model with no mask"
+            tests.append(violations(rows, rows, name, "the model sees clean data", precedence=11))
     else:
         classes = model.source.classes[every.clean]
         changed = np.take_along_axis(every.laws, classes[..., None], axis=-1)[..., 0] < 0.5
         tests = [_calibration(model, layout, seen)]
-    tests += [
-        Violations(
-            (changed & prompt).sum(),
-            prompt.sum(),
-            name="prompt tokens were noised",
-            cause="noise that ignores the labels of −100",
-        ),
-        Violations(
-            every.wrongly_attended.sum(),
-            len(prompt),
-            name="rows reached the model without their attention mask",
-            cause="the attention mask is dropped or altered",
-        ),
-    ]
+    tests.append(violations(prompt, changed, "prompt tokens were noised", "noise that ignores the labels of −100"))
+    name, cause = "rows reached the model without their attention mask", "the attention mask is dropped or altered"
+    tests.append(violations(rows, every.wrongly_attended, name, cause))
     gaps = [
         f"{what}, since the loss has no parameter `{name}`"
         for what, name in (("padding", "attention_mask"), ("prompts", "labels"))
@@ -112,17 +84,11 @@ def _masking(model: StandIn, layout: Layout, steps: list[Shown]) -> list[Measure
 
     groups = {f"position {j}": ranks[..., j] for j in range(ranks.shape[-1])}
     groups |= {f"token {token}": ranks[clean == token] for token in model.source.letters[:8]}
+    uneven = "some positions or tokens are masked more than others"
+    pairs = [f"the masks of {each}" for each in ("successive calls", "neighbouring rows", "neighbouring positions")]
     tests: list[Measurement] = [
-        uniformity(
-            groups,
-            "the masking ranks of {} were under {:g}",
-            cause="some positions or tokens are masked more than others",
-        ),
-        agreement(
-            ranks,
-            ["the masks of successive calls", "the masks of neighbouring rows", "the masks of neighbouring positions"],
-            cause="masks that share their random numbers, or come in spans",
-        ),
+        uniformity(groups, "the masking ranks of {} were under {:g}", cause=uneven),
+        agreement(ranks, pairs, cause="masks that share their random numbers, or come in spans"),
     ]
     if not np.isnan(tau).any():
         # Rows of a call may share their time or their number of masks, so calls are the independent units.

@@ -6,7 +6,8 @@ import re
 import sys
 import traceback
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
+from copy import deepcopy
 from dataclasses import dataclass, field
 from functools import cached_property
 from importlib import import_module
@@ -25,6 +26,8 @@ from wfverify.subjects.functions import FunctionError, FunctionRaised, name_of, 
 
 Record = TypeVar("Record")
 Library = Literal["torch", "jax", "numpy"]
+LOSS_LENGTH, SAMPLER_LENGTH = 8, 16
+"""Of the rows, by default."""
 NARROW = 8
 """So many letters stand for a large vocabulary, where the user's code takes narrow logits."""
 NO_GRADIENT = "the loss has no gradient in the model's logits, so it cannot train the model"
@@ -48,7 +51,7 @@ class Setup:
     arrays: Library = "torch"
     schedule: Callable[[np.ndarray], Any] | None = None
     returns: Output = "posterior_logits"
-    length: int = 8
+    length: int = LOSS_LENGTH
     carry_over: bool = False
 
     def __post_init__(self) -> None:
@@ -86,13 +89,6 @@ class Setup:
         ids = np.arange(self.given.letters)
         return Source(ids[ids != self.mask], len(ids) + (self.masking and self.mask == len(ids)))
 
-    def narrow_sources(self) -> list[Source]:
-        """Logits over a large vocabulary are dear. These leave the mask's out, or reach just as far as it."""
-        widths = (NARROW + 1, self.mask + 1) if self.masking else ()
-        return [
-            Source(self.source.letters[:NARROW], width) for width in widths if NARROW < width < self.source.width / 2
-        ]
-
     @cached_property
     def parameters(self) -> set[str]:
         return set(inspect.signature(self.function).parameters)
@@ -112,8 +108,9 @@ class Call:
 
     state: np.ndarray
     """Under masking, tokens."""
-    tau: np.ndarray | None
-    attended: np.ndarray | None
+    tau: np.ndarray
+    """NaN if it was told no time."""
+    attended: np.ndarray
     laws: np.ndarray
     """Of each position's class: under masking given the other positions, and otherwise given all."""
     by_features: bool
@@ -134,16 +131,24 @@ class StandIn:
     """If set, the stand-in is sure of these tokens in every row, whatever it is shown."""
 
     @cached_property
-    def _library(self) -> Any:
-        return import_module(f"wfverify.checks.whole.in_{self.setup.arrays}").Runner(self)
+    def _runner(self) -> Any:
+        if self.setup.arrays == "numpy":
+            return self._run_in_numpy
+        return import_module(f"wfverify.checks.whole.in_{self.setup.arrays}").Runner(self).run
+
+    def _run_in_numpy(self, arguments: tuple[Any, ...], keywords: dict[str, Any], differentiate: bool) -> np.ndarray:
+        arguments, keywords = deepcopy((arguments, keywords))  # The user's function may write to them.
+        return numbers(self.setup.function(lambda *a, **k: self.predict(self.read(a, k)), *arguments, **keywords))
 
     def run(self, *arguments: Any, differentiate: bool = False, **offered: Any) -> np.ndarray:
         """The result of the user's function, which gets those of the `offered` keywords that it names."""
         self.calls, setup, seed = [], self.setup, int(self.rng.integers(2**31))
-        offered |= {"seed": seed} | self._library.generators(seed)
+        offered |= {"seed": seed, "rng": np.random.default_rng(seed)}
+        if setup.arrays == "jax":
+            offered |= dict.fromkeys(("key", "rng"), import_module("jax").random.key(seed))
         keywords = {name: value for name, value in offered.items() if name in setup.parameters}
         try:
-            result = self._library.run(arguments, keywords, differentiate)
+            result = self._runner(arguments, keywords, differentiate)
         except FunctionError:
             raise
         except (Exception, SystemExit) as error:
@@ -156,6 +161,18 @@ class StandIn:
         if not self.calls:
             raise FunctionError(f"{name_of(setup.function)} never called the model that it was given")
         return result
+
+    def narrowed(self, works: Callable[["StandIn"], bool]) -> "StandIn":
+        """The narrowest stand-in with which the user's function `works`, or else this one.
+
+        Logits over a large vocabulary are dear. Narrow ones leave the mask's out, or reach just as far as it.
+        """
+        for width in (NARROW + 1, self.setup.mask + 1) if self.setup.masking else ():
+            if NARROW < width < self.source.width / 2:
+                with suppress(FunctionError):
+                    if works(model := StandIn(self.setup, Source(self.source.letters[:NARROW], width), self.rng)):
+                        return model
+        return self
 
     def shown(self, name: str) -> np.ndarray:
         """That field of the last run's calls, with their rows joined."""
@@ -184,16 +201,17 @@ class StandIn:
     def width(self, state: Any, t: Any) -> int:
         return self.setup.given.letters if self.takes_features(state, t) else self.source.width
 
-    def predict(self, state: np.ndarray, t: np.ndarray | None, attended: np.ndarray | None) -> np.ndarray:
-        """Records the call, and gives the answer in float32."""
+    def predict(self, shown: tuple[Any, ...], host: Callable[[Any], np.ndarray] = np.asarray) -> np.ndarray:
+        """From what `read` found, records the call and gives the answer in float32."""
+        state, (t, attended) = host(shown[0]), (None if each is None else host(each) for each in shown[1:])
         setup, source, shape = self.setup, self.source, state.shape[:2]
-        tau = None
+        tau = np.full(shape, np.nan)
         if t is not None and not self._times_are_unused:
             tau = setup.tau(np.broadcast_to(t.reshape(len(t) if t.ndim else 1, -1).astype(float), shape))
-        if attended is not None:
-            if attended.ndim > 2:  # A mask for each query, of which the first is never padding.
-                attended = attended.reshape(len(attended), -1, shape[1])[:, 0]
-            attended = np.broadcast_to(attended == 0 if attended.min() < 0 else attended != 0, shape)
+        attended = np.ones(shape) if attended is None else attended
+        if attended.ndim > 2:  # A mask for each query, of which the first is never padding.
+            attended = attended.reshape(len(attended), -1, shape[1])[:, 0]
+        attended = np.broadcast_to(attended == 0 if attended.min() < 0 else attended != 0, shape)
 
         width, by_features, evidence = self.width(state, t), self.takes_features(state, t), None
         if by_features:  # Features hide padding by being uniform.
@@ -208,10 +226,9 @@ class StandIn:
             visible = source.holds(state)
             local = np.where(visible[..., None], source.shares[np.where(visible, state, 0)] > 0, 1.0)
         else:
-            evidence = self._evidence(state, tau)
+            evidence = self._evidence(state, None if t is None else tau)
             local = softmax(evidence, axis=-1) @ source.shares
-        if attended is not None:
-            local[~attended] = 1
+        local[~attended] = 1
         laws = softmax(source.chain.predict(local), axis=-1)
         logits = source.logits(laws)
 

@@ -5,18 +5,17 @@ predictor of a source q, the negative ELBO of each sequence x has the mean −lo
 """
 
 from collections.abc import Iterator
-from contextlib import suppress
+from typing import Any
 
 import numpy as np
 
-from wfverify.checks.judge import judge
+from wfverify.checks.judge import judge, unjudged
 from wfverify.checks.measurements import Estimates, Values, Violations
-from wfverify.checks.whole.batches import Layout, Step, draw_batches, take_step
+from wfverify.checks.whole.batches import Layout, Step, take_step, take_steps
 from wfverify.checks.whole.gradients import TOTAL_TOLERANCE, UNDERPOWERED, Reading, Weights, judge_targets
 from wfverify.checks.whole.inputs import Shown, judge_inputs
 from wfverify.checks.whole.stand_in import Setup, StandIn, concatenated
-from wfverify.results import Outcome
-from wfverify.subjects.functions import FunctionError
+from wfverify.results import RELATIVE_ERROR, Outcome
 
 CLAIMS = {
     "inputs": "The model sees properly noised tokens, an intact prompt and the padding mask.",
@@ -36,12 +35,13 @@ def judge_training(
     """The outcome for each of `CLAIMS` in turn. The last draws until it would detect an error of `resolution`."""
     whole = StandIn(setup, setup.source, rng)
     layout = Layout.of(whole)
-    first = next(_steps(whole, layout, 1, _WIDE_ROWS))
+    first = next(take_steps(whole, layout, 1, _WIDE_ROWS))
     exact = setup.masking and any(call.gradient is not None for call in whole.calls)
     cost = setup.length * len(first.owners) // _WIDE_ROWS  # A loss may show each row many times.
-    model, wide_shown, wide_read = _narrowest(whole, layout), [], []
+    model = whole.narrowed(lambda narrow: bool(list(take_steps(narrow, layout, 2, 64))))
+    wide_shown, wide_read = [], []
     if model is not whole:
-        for step in _steps(whole, layout, max(_WIDE_CALLS * 8 // cost, 1), _WIDE_ROWS):
+        for step in take_steps(whole, layout, max(_WIDE_CALLS * 8 // cost, 1), _WIDE_ROWS):
             wide_shown.append(Shown.of(whole, layout, step))
             wide_read += [Reading.of(whole, step)] if exact else []
 
@@ -50,38 +50,30 @@ def judge_training(
     rows = 2 * int(np.clip(logits // 4000, 2, max(POSITIONS // cost // 2, 2)))
     most = int(np.clip(logits // rows, 20, _MOST_CALLS))
     shown, read = [], []
-    for step in _steps(model, layout, min(_PILOT, most // 2), rows):
+    for step in take_steps(model, layout, min(_PILOT, most // 2), rows):
         shown.append(Shown.of(model, layout, step))
         read += [Reading.of(model, step)] if exact else []
     if setup.masking and setup.schedule:  # The test of the time counts calls, and needs more of them.
-        shown += [Shown.of(model, layout, step) for step in _steps(model, layout, min(900, most // 2), rows)]
+        shown += [Shown.of(model, layout, step) for step in take_steps(model, layout, min(900, most // 2), rows)]
 
     yield (inputs := judge_inputs(model, layout, shown, wide_shown, significance))
-    yield (
-        targets := judge_targets(layout, concatenated(read + wide_read))
-        if exact
-        else _targets_by_value(model, layout, rows)
-    )
+    targets = judge_targets(layout, concatenated(read + wide_read)) if exact else _targets_by_value(model, layout, rows)
+    yield targets
     if not elbo:
         return
     if "fail" in (inputs.status, targets.status):
-        nothing = judge(Violations(0, 0, name="", unit="weight"), significance=significance)
-        yield nothing.model_copy(update={"summary": "weights mean nothing until the inputs and targets are right"})
+        yield unjudged("weights mean nothing until the inputs and targets are right")
         return
 
     weights, values = Weights(layout, rows, read) if exact else None, []
     for done in range(0, most, _ROUND):
-        steps = _steps(model, layout, min(_ROUND, most - done), rows)
+        steps = take_steps(model, layout, min(_ROUND, most - done), rows)
         if weights:
             weights.add([Reading.of(model, step) for step in steps])
+            outcome = weights.judge(significance)  # Its bounds hold at every round at once.
         else:
             values += [_value_and_truths(model, layout, step) for step in steps]
-        # The exact reading's bounds hold at every round at once. Student's t needs a share of the level for each.
-        outcome = (
-            weights.judge(significance)
-            if weights
-            else _judge_mean(layout, rows, values, significance * _ROUND / _MOST_CALLS)
-        )
+            outcome = _judge_mean(layout, rows, values, significance * _ROUND / _MOST_CALLS)
         # A failure is given a second round, which sharpens its cause.
         if (outcome.status == "fail" and done) or (outcome.passed and (outcome.smallest_fault or 0) < resolution):
             break
@@ -89,19 +81,6 @@ def judge_training(
         outcome.summary += f". The loss needs all {model.source.width:,} logits: check it on a smaller vocabulary too"
     outcome.not_covered.append(f"lengths other than {setup.length}")
     yield outcome
-
-
-def _steps(model: StandIn, layout: Layout, calls: int, rows: int) -> Iterator[Step]:
-    for tokens, kinds in zip(*draw_batches(model, calls, rows), strict=True):
-        yield take_step(model, layout, tokens, kinds)
-
-
-def _narrowest(whole: StandIn, layout: Layout) -> StandIn:
-    for source in whole.setup.narrow_sources():
-        with suppress(FunctionError):
-            list(_steps(model := StandIn(whole.setup, source, whole.rng), layout, 2, 64))
-            return model
-    return whole
 
 
 def _targets_by_value(model: StandIn, layout: Layout, rows: int) -> Outcome:
@@ -126,18 +105,11 @@ def _targets_by_value(model: StandIn, layout: Layout, rows: int) -> Outcome:
     missed = sorted({int(j) for j, counted in single if not counted})
     cause = "the wrong targets, logits one position off, or a prompt or padding that is scored"
     name = "the loss of a model that is sure of every scored token, over that of one that is always wrong,"
-    return judge(
-        Values(right, 0, tolerance=2e-3, scale=1, name=name, cause=cause, precedence=11),
-        Violations(
-            len(missed),
-            len(single),
-            name="positions add no loss when the model is wrong there",
-            cause=f"position {missed} is left out of the loss",
-        ),
-        significance=0,
-        level_proven=False,
-        not_covered=["the gradient, since the loss was judged by its values"],
-    )
+    sure = Values(right, 0, tolerance=2e-3, scale=1, name=name, cause=cause, precedence=11)
+    name, cause = "positions add no loss when the model is wrong there", f"position {missed} is left out of the loss"
+    unscored = Violations(len(missed), len(single), name=name, cause=cause)
+    gaps = ["the gradient, since the loss was judged by its values"]
+    return judge(sure, unscored, significance=0, level_proven=False, not_covered=gaps)
 
 
 def _value_and_truths(model: StandIn, layout: Layout, step: Step) -> list[float]:
@@ -152,24 +124,12 @@ def _judge_mean(layout: Layout, rows: int, values: list[list[float]], significan
     ratios = {form: losses / (truths @ (1 / divisors)) for form, divisors in layout.divisors(rows).items()}
     form = min(ratios, key=lambda form: abs(np.log(abs(ratios[form].mean()) + 1e-300)))
     mean, stderr = ratios[form].mean(), ratios[form].std(ddof=1) / len(values) ** 0.5
-    cause = (
-        "a weight that does not match the schedule, a wrong normaliser, or a looser bound"
-        if np.isfinite(mean)
-        else "a loss that is not finite"
-    )
+    causes = "a weight that does not match the schedule, a wrong normaliser, or a looser bound"
+    cause = causes if np.isfinite(mean) else "a loss that is not finite"
     name = f"the exact predictor's loss over the source's negative log-likelihood, {form},"
     # Right code leaves out the ends of time, and the prior's and reconstruction's terms.
-    test = Estimates(
-        mean,
-        stderr,
-        len(values) - 1,
-        1,
-        name=name,
-        unit="relative error",
-        tolerance=2 * TOTAL_TOLERANCE,
-        underpowered_at=UNDERPOWERED,
-        cause=cause,
-    )
+    labels: dict[str, Any] = {"unit": RELATIVE_ERROR, "tolerance": 2 * TOTAL_TOLERANCE, "underpowered_at": UNDERPOWERED}
+    test = Estimates(mean, stderr, len(values) - 1, 1, name=name, cause=cause, **labels)
     gaps = ["wrong weights that leave the mean loss right"]
     outcome = judge(test, significance=significance, draws=len(values) * rows, not_covered=gaps)
     if outcome.passed:
