@@ -122,6 +122,8 @@ class Gaussian(Process):
         return _follow(library, state, signal * _embedded(library, self.learned, tokens, mask))
 
     def prior_kl(self, tokens: Numbers, tau: float | None = None) -> SameKind:
+        if self.learned is None:  # A compiler could not trace the first reading of `time_range`.
+            return super().prior_kl(tokens, tau)
         tau, library = self.time_range[1] if tau is None else tau, library_of(self.learned)
         divergence = super().prior_kl(tokens, tau)
         if not library.needs_gradient(self.learned):

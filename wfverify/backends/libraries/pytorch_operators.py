@@ -4,6 +4,7 @@ An operator takes only tensors and plain constants. So the function and its othe
 call is traced, and the operator finds them by number.
 """
 
+import ctypes
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
@@ -13,6 +14,8 @@ import torch
 
 from wfverify.backends.keys import KeyStream
 from wfverify.backends.libraries.plain import NO_EXPORT, ResultType
+
+CONSTANTS = (str, float, int, tuple, list, type(None))
 
 _calls: list[tuple[Callable[..., Any], tuple[str, ...]]] = []
 _turn = torch.zeros((), dtype=torch.int64)
@@ -66,9 +69,13 @@ draw.register_fake(lambda turn, *arguments: _pair(_describe(*arguments)))
 
 
 @torch.compiler.assume_constant_result
-def _keep(function: Callable[..., Any], names: tuple[str, ...], _identities: tuple[int, ...], **options: Any) -> int:
+def _keep(
+    function: Callable[..., Any], names: tuple[str, ...], objects: tuple[tuple[str, int], ...], **options: Any
+) -> int:
+    """`objects` has the name and the `id` of each option that is no plain constant. The tracer keeps them alive."""
     if torch.compiler.is_exporting():  # This function runs as plain Python while the call is traced.
         raise RuntimeError(NO_EXPORT)
+    options |= {name: ctypes.cast(address, ctypes.py_object).value for name, address in objects}
     _calls.append((partial(function, **options), names))
     return len(_calls) - 1
 
@@ -94,9 +101,11 @@ def defer(
         devices = [tensor.device for name, tensor in tensors.items() if tensor.is_cuda and name != "learned"]
         tensors["default_seed"] = torch.randint(2**63 - 1, (1,), device=devices[0] if devices else "cpu")
         del kept["rng"]
-    # Asking for an object's identity makes the compiler check that later calls bring the same one.
-    identities = tuple(id(value) for value in kept.values() if not isinstance(value, str | float | int | tuple | None))
-    number = _keep(function, tuple(tensors), identities, **kept)
+    # PyTorch 2.11 hands `_keep` no objects, but only their ids. Asking for one also makes the compiler check that later
+    # calls bring the same object.
+    plain = {name: value for name, value in kept.items() if callable(value) or isinstance(value, CONSTANTS)}
+    objects = tuple([(name, id(value)) for name, value in kept.items() if name not in plain])
+    number = _keep(function, tuple(tensors), objects, **plain)
     sizes = [size for shape, _ in result_types for size in shape]
     kinds = " ".join([f"{dtype}:{len(shape)}" for shape, dtype in result_types])
     if "rng" in kept:
