@@ -92,7 +92,7 @@ def defer(
             tensors[name] = value.detach()
         elif isinstance(value, float):
             tensors[name] = torch.scalar_tensor(value, dtype=torch.float64)
-        elif isinstance(value, int | list | np.ndarray):
+        elif isinstance(value, (int, list, np.ndarray)):
             tensors[name] = torch.as_tensor(value)
         else:
             kept[name] = value

@@ -1,4 +1,7 @@
-"""Calls that `torch.compile` or JAX is tracing: the result's shape is told now, and the same call is made later."""
+"""Calls that `torch.compile` or JAX is tracing: the result's shape is told now, and the same call is made later.
+
+PyTorch 2.8 traces neither a union of types nor a `zip` of unequal lengths.
+"""
 
 import functools
 import inspect
@@ -31,7 +34,7 @@ def traceable(results: Callable[..., list[ResultType]], *arrays: str) -> Callabl
             learned = process.learned if learns else None
             if (library := tracer_of(*args, *keywords.values(), learned)) is None:
                 return method(process, *args, **keywords)
-            options = dict(zip(positional, args, strict=False)) | keywords
+            options = dict(zip(positional[: len(args)], args, strict=True)) | keywords
             types = results(process, library, **options)
             traced = {name: options.pop(name, None) for name in arrays if name != "learned"}
             found = defer(library, method, process, learned, traced, types, **options)
@@ -101,7 +104,7 @@ def without_gradient(method: Method) -> Method:
 def shape_of(value: Any) -> tuple[int, ...]:
     if hasattr(value, "shape"):
         return tuple(value.shape)
-    return tuple(np.shape(value)) if isinstance(value, list | tuple) else ()
+    return tuple(np.shape(value)) if isinstance(value, (list, tuple)) else ()
 
 
 def together(library: Library, *shapes: tuple[int, ...]) -> tuple[int, ...]:
