@@ -3,6 +3,7 @@
 import hashlib
 import platform
 from contextlib import suppress
+from datetime import UTC, datetime
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
@@ -26,6 +27,10 @@ def describe(device: str = "cpu") -> Machine:
     return Machine(
         cpu=_cpu_name(), cores=config.NUMBA_DEFAULT_NUM_THREADS, system=platform.platform(), versions=versions, **gpu
     )
+
+
+def now() -> str:
+    return datetime.now(UTC).isoformat(timespec="seconds")
 
 
 def _cpu_name() -> str:

@@ -151,6 +151,10 @@ class Outcome(Record):
             return "inconclusive"
         return "pass" if self.passed else "fail"
 
+    @property
+    def cdf_error(self) -> float | None:
+        return self.error if self.unit == CDF_GAP else None
+
 
 class Finding(Record):
     """One line of a suite, and how it went. A check that did not run to its end has no outcome."""

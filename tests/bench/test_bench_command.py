@@ -105,7 +105,7 @@ def test_a_slow_sampler_gets_small_calls(monkeypatch):
         (["--tau", "0.1"], "--tau is for your own sampler"),
         (["nowhere:draw"], "cannot load nowhere:draw"),
         (["timed_samplers:right", "--size", "0"], "--size must be"),
-        (["timed_samplers:right", "--tolerance", "2"], "--tolerance is"),
+        (["timed_samplers:right", "--tolerance", "2"], "tolerance is a distance"),
         (["timed_samplers:right", "--tau", "-1"], "tau"),
         (["--out", "timed_samplers.py"], "cannot write"),
     ],

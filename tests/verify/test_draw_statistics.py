@@ -16,7 +16,7 @@ from wfverify.checks.measurements import Counts
 from wfverify.checks.sources import Sampler, Stationary
 from wfverify.checks.statistics.independence import of_source
 from wfverify.checks.statistics.marginals import Marginal, cdf_counts
-from wfverify.checks.statistics.measure import Sample, measure, summariser_for
+from wfverify.checks.statistics.measure import Sample, measure
 from wfverify.subjects.rounding import Precision
 from wfverify.truth.laws import Diffusion
 from wfverify.truth.lineages import lineage_weights
@@ -100,7 +100,7 @@ def test_mean_bounds_cover_a_skewed_law():
 
 
 def test_right_draws_seldom_fail_even_a_loose_alarm():
-    summariser, alarm = summariser_for(Stationary(ALPHA), DIRICHLET, DOUBLE), 0.2
+    summariser, alarm = measure(Context(), Stationary(ALPHA), DIRICHLET, 1, DOUBLE).summariser, 0.2
     failed = dependent = 0
     for seed in range(60):
         summary = Context(seed=seed).total(summariser, 2000, width=3)

@@ -14,7 +14,7 @@ from wfverify.bench.samplers import Function
 from wfverify.bench.work import Batch
 from wfverify.checks.case import wright_fisher
 from wfverify.checks.context import Device, on_device
-from wfverify.subjects.functions import FunctionError, call
+from wfverify.subjects.functions import FunctionError, draws_of
 from wfverify.truth.laws import Diffusion
 
 SIZES = (64, 640, 6400, 64_000)
@@ -49,7 +49,7 @@ def _affordable_size(draw: Callable[..., Any], law: Diffusion) -> int:
     def seconds(size: int) -> float:
         started = perf_counter()
         with suppress(FunctionError):  # The timed run will meet it again, and report it.
-            call(draw, {"x0": np.array(law.x0), "tau": law.tau, "size": size, "seed": 0}, (size, law.letters))
+            draws_of(draw, law.x0, size, 0, tau=law.tau)
         return perf_counter() - started
 
     # A slow call is tried again, since the first may compile.

@@ -9,7 +9,6 @@ import math
 import tempfile
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from datetime import UTC, datetime
 from pathlib import Path
 from time import perf_counter
 
@@ -51,7 +50,7 @@ def run_cases(
                 _guarded_pass(case, stage, found[case.name])
     return Timings(
         label=label or described.card or described.cpu,
-        created=datetime.now(UTC).isoformat(timespec="seconds"),
+        created=machine.now(),
         seconds=perf_counter() - started,
         device=device,
         machine=described,

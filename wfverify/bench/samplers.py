@@ -15,7 +15,7 @@ from wfverify.checks.statistics.measure import measure
 from wfverify.checks.verdict import SAMPLE_NUMBERS, judge_draws
 from wfverify.processes.simplex.neutral import Method
 from wfverify.results import Outcome
-from wfverify.subjects.functions import call as call_function
+from wfverify.subjects.functions import draws_of
 from wfverify.subjects.rounding import Precision
 from wfverify.truth.laws import Diffusion, Group
 
@@ -105,15 +105,11 @@ class Function(_Sampler):
 
     def check(self, stage: TimingStage, significance: float) -> Outcome:
         size, letters = self.points, self.law.letters
-        shapes = [(size, letters), *([(size,), (size, 1)] if letters == 2 else [])]
-        arguments = {"x0": np.array(self.law.x0), "tau": self.law.tau, "size": size}
         calls = min(math.ceil(CHECKED_NUMBERS / (size * letters)), FUNCTION_CHECKED_CALLS)
         calls = max(calls, math.ceil(FUNCTION_LEAST_DRAWS / size))
         seeds = stage.rng.choice(2**31, calls, replace=False).tolist()
-        rows = np.concatenate(
-            [call_function(self.draw, arguments | {"seed": seed}, *shapes).reshape(size, -1).copy() for seed in seeds]
-        )
+        rows = np.concatenate([draws_of(self.draw, self.law.x0, size, seed, tau=self.law.tau).copy() for seed in seeds])
         context, head = Context(false_alarm=significance), rows[: max(SAMPLE_NUMBERS // letters, 16)]
         depth: dict[str, Any] = {"draws": len(rows), "independence_draws": len(rows), "tolerance": self.tolerance}
-        verdict = judge_draws(context, self.law, source_of(rows), head, **depth)
-        return verdict.explained(context).model_copy(update={"error": verdict.distance})
+        outcome = judge_draws(context, self.law, source_of(rows), head, **depth).explained(context)
+        return outcome.model_copy(update={"error": outcome.cdf_error})

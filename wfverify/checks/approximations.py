@@ -17,6 +17,7 @@ from wfverify.checks.measurements import Means, Measurement, Values
 from wfverify.checks.parameters import Draws, FiniteTime, Fraction, Point, Positive, PositivePsi, Psi, Several, Steps
 from wfverify.checks.sources import Sampler
 from wfverify.checks.statistics.measure import Sample, measure
+from wfverify.report import sentences
 from wfverify.results import CDF_GAP, Outcome, Probe, Status
 from wfverify.truth.laws import Diffusion
 from wfverify.truth.lineages import lineage_weights
@@ -203,9 +204,10 @@ def safe_times(
         law = Diffusion(psi, pi, x0, tau)
         exact, sde = (_sample(context, law, count, draws) for count in (None, steps))
         measured += [_distances(exact, tau, 0, bounds.UNDERPOWERED), *_invalid([exact, sde])]
+        noise = sde.distance_error(context.false_alarm / len(taus))
         approximate += [
-            probe("Griffiths", tau, griffiths_gaps(psi, pi, x0, tau)[1]),
-            probe(f"SDE, {steps} steps", tau, sde.distance(), sde.distance_error(context.false_alarm / len(taus))),
+            probe(sentences.sampler("griffiths"), tau, griffiths_gaps(psi, pi, x0, tau)[1]),
+            probe(sentences.sampler("sde", steps), tau, sde.distance(), noise),
         ]
     track, note = Track("sample", "exact"), f"an approximation counts as safe where its CDF error is under {safe:g}"
     outcome = judge(*measured, significance=context.false_alarm, track=track, note=note, draws=2 * draws * len(taus))

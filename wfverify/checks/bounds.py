@@ -5,7 +5,7 @@
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.special import betainc, betaincc, ndtri, rel_entr
+from scipy.special import betainc, betaincc, ndtri, rel_entr, stdtrit
 
 UNDERPOWERED = 0.5
 """A test that is not sure to detect even this error in a probability is inconclusive."""
@@ -28,6 +28,11 @@ def bernstein(n: ArrayLike, variance: ArrayLike, bound: ArrayLike, level: float)
     return linear + np.sqrt(linear**2 + 2 * np.asarray(variance) * exponent)
 
 
+def student(freedom: ArrayLike, level: float) -> np.ndarray:
+    """By how many estimated standard errors a mean may be off, by Student's t. This one bound is approximate."""
+    return -stdtrit(freedom, level / 2)
+
+
 def binomial_p_value(count: ArrayLike, n: ArrayLike, low: ArrayLike, high: ArrayLike) -> np.ndarray:
     """Exact two-sided p-value of `count` successes in n trials whose probability lies between `low` and `high`."""
     count, n, low, high = np.broadcast_arrays(np.asarray(count, float), n, np.clip(low, 0, 1), np.clip(high, 0, 1))
@@ -47,28 +52,11 @@ def binomial_excess(count: np.ndarray, n: np.ndarray, low: np.ndarray, high: np.
     so the slow exact test is needed only above 1.
     """
     share = count / np.maximum(n, 1)
-    divergence = _relative_entropy(share, np.clip(share, np.clip(low, 0, 1), np.clip(high, 0, 1)))
+    nearest = np.clip(share, np.clip(low, 0, 1), np.clip(high, 0, 1))
+    divergence = rel_entr(share, nearest) + rel_entr(1 - share, 1 - nearest)
     excess = np.sqrt(2 * np.where(n == 0, 0, n * np.maximum(divergence, 0))) / -ndtri(level / 2)
     # Rounding in the entropy is covered by testing a little under 1 too.
     near = excess > 0.9
     rejected = ~(binomial_p_value(count[near], n[near], low[near], high[near]) >= level)
     excess[near] = np.where(rejected, np.maximum(excess[near], 1 + 1e-9), np.minimum(excess[near], 1))
     return excess
-
-
-def _relative_entropy(share: np.ndarray, probability: np.ndarray) -> np.ndarray:
-    return rel_entr(share, probability) + rel_entr(1 - share, 1 - probability)
-
-
-def chernoff_interval(share: ArrayLike, n: int, level: float) -> tuple[np.ndarray, np.ndarray]:
-    """The values within Chernoff's bound of `share`, by bisection: n times the relative entropy is log(2/level)."""
-    share = np.asarray(share, float)
-    ends = []
-    for limit in (0.0, 1.0):
-        inside, outside = share, np.full_like(share, limit)
-        for _ in range(60):
-            middle = (inside + outside) / 2
-            within = n * _relative_entropy(share, middle) <= np.log(2 / level)
-            inside, outside = np.where(within, middle, inside), np.where(within, outside, middle)
-        ends.append(outside)
-    return ends[0], ends[1]

@@ -11,7 +11,7 @@ from wfverify import Moran, generate
 from wfverify.backends.placement import locate
 from wfverify.checks.case import wright_fisher
 from wfverify.checks.context import Chunk, Context, Summary, spread, to_host
-from wfverify.checks.judge import judge
+from wfverify.checks.judge import judge, marked
 from wfverify.checks.measurements import Counts
 from wfverify.checks.parameters import (
     Draws,
@@ -26,7 +26,7 @@ from wfverify.checks.parameters import (
 )
 from wfverify.checks.sources import Sampler
 from wfverify.checks.statistics.measure import measure
-from wfverify.results import CDF_GAP, Outcome, Probe
+from wfverify.results import Outcome
 from wfverify.truth import bridges as truth
 
 MOST_COMPARED = 8  # Letters.
@@ -61,11 +61,9 @@ def bridge_law(
     law = truth.bridge_law(psi, pi, x0, x1, before, after)
     source = _BridgeDraws(psi, pi, x0, before, dtype=dtype, log=log, x1=tuple(x1), after=after)
     outcome = measure(context, source, law, draws, source.precision).outcome(context.false_alarm)
-    error = outcome.error if outcome.unit == CDF_GAP else None
-    outcome.probes = [Probe(call="bridge", variant=dtype, tau=before + after, status=outcome.status, error=error)]
     if len(pi) > 2:
         outcome.not_covered.append("how the other letters share the rest")
-    return outcome
+    return marked(outcome, call="bridge", variant=dtype, tau=before + after)
 
 
 def _commonest(x0: list[float], pi: list[float]) -> np.ndarray:

@@ -9,7 +9,7 @@ from pydantic import Field
 
 from wfverify.checks.context import Chunk, Context, Summary, spread, to_host
 from wfverify.checks.diagnosis.symptoms import why_off_simplex
-from wfverify.checks.judge import judge
+from wfverify.checks.judge import judge, marked
 from wfverify.checks.measurements import Counts, Violations
 from wfverify.checks.parameters import Draws, FloatName, Fraction, InnerPoint, Point, PositivePsi, Psi, Steps, Time
 from wfverify.checks.sources import Continued, Sampler, Source, Stationary
@@ -18,7 +18,8 @@ from wfverify.checks.statistics.marginals import widened
 from wfverify.checks.statistics.measure import OFF_SIMPLEX
 from wfverify.checks.verdict import judge_law
 from wfverify.processes.simplex.neutral import Method
-from wfverify.results import CDF_GAP, Outcome, Probe
+from wfverify.report import sentences
+from wfverify.results import Outcome
 from wfverify.subjects.rounding import Precision
 from wfverify.truth.laws import Diffusion
 from wfverify.truth.samples import WholeLaw
@@ -54,11 +55,9 @@ def draw_law(
     """Draws have the true marginal laws, tails included, and the true mixed moments."""
     sampler = Sampler(psi, pi, x0, tau, method, steps, dtype, log, mixed)
     outcome = _verdict(context, sampler, sampler.truth(), draws, sampler.precision, tolerance=tolerance, plot=plot)
-    if tau < math.inf and not tolerance:
-        variant = {"exact": "exact", "griffiths": "Griffiths", "sde": f"SDE, {steps} steps"}[method]
-        error = outcome.error if outcome.unit == CDF_GAP else None
-        outcome.probes = [Probe(call="sample", variant=variant, tau=tau, status=outcome.status, error=error)]
-    return outcome
+    if tau == math.inf or tolerance:
+        return outcome
+    return marked(outcome, call="sample", variant=sentences.sampler(method, steps), tau=tau)
 
 
 @spread
@@ -121,7 +120,8 @@ def _counts(law: Diffusion, events: list[str], counts: np.ndarray, probabilities
     return Counts(counts, draws, widened(probabilities, -1, law), widened(probabilities, 1, law), name=events)
 
 
-def _count_ends(sampler: Sampler, chunk: Chunk) -> Summary:
+def count_ends(sampler: Sampler, chunk: Chunk) -> Summary:
+    """How often each letter was lost, and then how often each was fixed."""
     x = sampler(chunk)
     lost = x == 0
     fixed = ~lost & (lost.sum(axis=1, keepdims=True) == x.shape[1] - 1)
@@ -142,7 +142,7 @@ def loss_and_fixation(
     law = Diffusion(0, x0, x0, tau)
     vanishing = [[i] for i in letters] + [[j for j in letters if j != i] for i in letters]
     probabilities = np.concatenate([law.cdf(group, np.zeros(1)) for group in vanishing])
-    counts = context.total(partial(_count_ends, Sampler(0, x0, x0, tau, dtype=dtype)), draws, width=len(x0))["counts"]
+    counts = context.total(partial(count_ends, Sampler(0, x0, x0, tau, dtype=dtype)), draws, width=len(x0))["counts"]
     events = [f"draws {fate} letter {i}" for fate in ("had lost", "had fixed") for i in letters]
     measured = _counts(law, events, counts, probabilities, draws)
     return judge(measured, significance=context.false_alarm, draws=draws, digits=law.digits)

@@ -3,7 +3,7 @@
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -12,7 +12,7 @@ import numpy as np
 from wfverify.checks import scan as scans
 from wfverify.checks.context import FALSE_ALARM, Chunk, Context
 from wfverify.checks.diagnosis.draws import Suspect, likely_cause
-from wfverify.checks.judge import Track, failure
+from wfverify.checks.judge import Track, failure, marked
 from wfverify.checks.repeating import Repeat
 from wfverify.checks.scan import Scan
 from wfverify.checks.sweep import Batch, Sweep, time_grid
@@ -20,8 +20,8 @@ from wfverify.checks.sweep_cases import TIMES, case_name, case_options, case_par
 from wfverify.checks.verdict import CLAIM, SAMPLE_NUMBERS, Verdict, judge_draws
 from wfverify.processes.shared import inputs
 from wfverify.report import sentences
-from wfverify.results import CDF_GAP, Finding, Outcome, Probe
-from wfverify.subjects.functions import FunctionError, call
+from wfverify.results import CDF_GAP, Finding, Outcome
+from wfverify.subjects.functions import FunctionError, draws_of
 from wfverify.subjects.rounding import find_rounding
 from wfverify.truth.laws import Diffusion
 from wfverify.truth.populations import Population
@@ -64,7 +64,7 @@ def check_sampler(
     findings = [case.finding(repeat) for case in cases]
     if len(laws) == 1:
         return findings
-    worst_first = sorted(cases, key=lambda case: (case.verdict.outcome.passed, -(case.verdict.distance or 0)))
+    worst_first = sorted(cases, key=lambda case: (case.verdict.outcome.passed, -(case.verdict.outcome.cdf_error or 0)))
     for case in worst_first[_FIGURES_KEPT:]:
         case.verdict.outcome.figures.clear()
     overview = Finding(
@@ -90,10 +90,9 @@ class Judged:
             verdict = judge()
         except FunctionError as error:
             verdict = Verdict(failure(str(error)))
-        whole, outcome = unsampled(law), verdict.outcome
-        probe = Probe(call="sample", variant=f"from {start_name(law)}", tau=whole.tau, status=outcome.status)
-        probe.error, probe.generations = verdict.distance, whole.generations if isinstance(whole, Population) else None
-        outcome.probes = [probe]
+        whole = unsampled(law)
+        time_labels = {"tau": whole.tau, "generations": getattr(whole, "generations", None)}
+        marked(verdict.outcome, call="sample", variant=f"from {start_name(law)}", **time_labels)
         return cls(law, verdict, time.perf_counter() - started)
 
     def finding(self, repeat: Callable[..., str]) -> Finding:
@@ -135,10 +134,8 @@ def check_depth(draws: int, tolerance: float) -> None:
 
 def _read(draw: Callable[..., Any], law: StatedLaw, chunk: Chunk) -> np.ndarray:
     whole = unsampled(law)
-    time_name = "generations" if isinstance(whole, Population) else "tau"
-    arguments = {"x0": np.array(whole.x0), time_name: time_of(law)[1], "size": chunk.size, "seed": chunk.seed}
-    one_column = [(chunk.size,), (chunk.size, 1)] if law.letters == 2 else []
-    return call(draw, arguments, (chunk.size, law.letters), *one_column).reshape(chunk.size, -1)
+    time = {"generations": whole.generations} if isinstance(whole, Population) else {"tau": whole.tau}
+    return draws_of(draw, whole.x0, chunk.size, chunk.seed, **time)
 
 
 def _judge_sampler(context: Context, law: StatedLaw, draw: Callable[..., Any], draws: int, tolerance: float) -> Verdict:
@@ -185,7 +182,7 @@ def _scan(
 
     def read(start: int, time: int, size: int, seed: int) -> np.ndarray:
         x0 = np.eye(1, letters, start)[0] if points is None else points[start]
-        return _read(draw, replace(law, x0=x0, tau=float(times[time])), Chunk(0, size, seed))
+        return draws_of(draw, x0, size, seed, tau=float(times[time]))
 
     def draw_batch(batch: Batch, seed: int) -> np.ndarray:
         pairs = enumerate(zip(batch.start, batch.time, strict=True))
@@ -229,11 +226,7 @@ def _overview(cases: list[Judged], scanned: list[_Scanned], cause: str, starts: 
     elif wrong and not failing_starts and worst.unit != CDF_GAP:  # No case's own finding says what is wrong.
         found = [worst.summary]
     elif not wrong:
-        found = (
-            [f"{len(undecided)} of {len(cases)} cases are inconclusive"]
-            if undecided
-            else [f"all {len(cases)} cases pass", *found]
-        )
+        found = [sentences.cases(len(cases), len(undecided)), *([] if undecided else found)]
     if worst.unit == CDF_GAP:
         found.append(sentences.largest_error(CDF_GAP, worst.error or 0))
 

@@ -100,6 +100,18 @@ def unjudged(summary: str) -> Outcome:
     return Outcome(passed=False, inconclusive=True, summary=summary, level_proven=True)
 
 
+def noticed(fault: str | float, outcome: Outcome) -> Outcome:
+    """The verdict on a check that ran with a planted fault: it passes just if the check failed."""
+    caught, kept = outcome.status == "fail", outcome.model_dump(include={"inconclusive", "draws", "level_proven"})
+    return Outcome(passed=caught, summary=sentences.planted(fault, caught, outcome.summary), **kept)
+
+
+def marked(outcome: Outcome, **labels: Any) -> Outcome:
+    """The outcome of draws at one time, with its one mark on the report's map. `labels` are those of a `Probe`."""
+    outcome.probes = [Probe(status=outcome.status, error=outcome.cdf_error, **labels)]
+    return outcome
+
+
 def _alike(tested: list[_Tested], model: Measurement) -> list[_Tested]:
     return [each for each in tested if (each.measurement.unit, each.measurement.scope) == (model.unit, model.scope)]
 

@@ -10,7 +10,6 @@ from typing import ClassVar
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.special import stdtrit
 
 from wfverify.checks import bounds
 from wfverify.report import sentences
@@ -277,7 +276,7 @@ class Estimates(Measurement):
 
     def _test(self, significance: float) -> tuple[ArrayLike, ...]:
         expected, error = _gaps(self.mean, self.low, self.high)
-        noise = -stdtrit(self.freedom, per_entry(significance, error, self.stderr) / 2) * self.stderr
+        noise = bounds.student(self.freedom, per_entry(significance, error, self.stderr)) * self.stderr
         # Three more standard errors give a power of 99%, with room for the error of the standard error.
         detectable = self.tolerance + noise + 3 * np.asarray(self.stderr)
         return self.mean, expected, _over(error, self.tolerance + noise), error, noise, detectable

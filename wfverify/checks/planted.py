@@ -18,6 +18,7 @@ from pydantic import Field
 from wfverify import Gaussian, checks, rates
 from wfverify.backends.placement import locate
 from wfverify.checks.context import Context, to_host
+from wfverify.checks.judge import noticed
 from wfverify.results import Outcome
 
 
@@ -193,10 +194,5 @@ def run_check(check: str, context: Context, fault: str | float | None = None, **
         return checks.load(check)(context, **arguments)
     plant = NAMED[fault] if isinstance(fault, str) else partial(FAULTS[check][0], size=fault)
     outcome = checks.load(check)(replace(context, under_test=plant), **arguments)
-    if outcome.error == math.inf:  # No planted fault gives NaN, so something else is wrong.
-        return outcome
-    caught = outcome.status == "fail"
-    name = fault if isinstance(fault, str) else f"of size {fault:g}"
-    summary = f"planted fault ({name}) {'caught' if caught else 'missed'}: {outcome.summary}"
-    kept = outcome.model_dump(include={"inconclusive", "draws", "level_proven"})
-    return Outcome(passed=caught, summary=summary, **kept)
+    # No planted fault gives NaN, so that means something else is wrong.
+    return outcome if outcome.error == math.inf else noticed(fault, outcome)

@@ -19,9 +19,10 @@ class Repeat:
             return ""
         words = ["wfverify", "check", self.target]
         for name, value in (self.options | changes).items():
+            flag = f"--{name.replace('_', '-')}"
             if value is True:
-                words.append(f"--{name}")
+                words.append(flag)
             elif value is not None:
                 numbers = ",".join(str(item).removesuffix(".0") for item in np.ravel(value).tolist())
-                words += [f"--{name}", value if isinstance(value, str) else numbers]
+                words += [flag, value if isinstance(value, str) else numbers]
         return shlex.join(words)

@@ -7,7 +7,8 @@ from typing import Annotated, Any
 import numpy as np
 from pydantic import Field
 
-from wfverify.checks.context import Chunk, Context, Summary, spread, to_host
+from wfverify.checks.context import Chunk, Context, spread
+from wfverify.checks.draws import count_ends
 from wfverify.checks.judge import judge
 from wfverify.checks.measurements import Counts
 from wfverify.checks.parameters import (
@@ -86,17 +87,13 @@ def wright_stationary(
     return measurement.outcome(context.false_alarm)
 
 
-def _count_fates(source: Sampler, chunk: Chunk) -> Summary:
-    return {"lost": to_host((source(chunk) == 0).sum(axis=0))}
-
-
 @spread
 def kimura_fixation(
     context: Context, *, x0: Pair, selection: Selection, tau: FiniteTime = 60.0, draws: Draws = 20_000
 ) -> Outcome:
     """Without mutation, a selected letter takes over with Kimura's probability. By `tau` it must have, or be lost."""
     source = Sampler(0.0, x0, x0, tau, selection=selection)
-    lost = context.total(partial(_count_fates, source), draws, width=2)["lost"]
+    lost = context.total(partial(count_ends, source), draws, width=2)["counts"][:2]
     fixed = fixation_probability(x0[0], np.array(selection))
     true, names = np.array([1 - fixed, fixed]), ["draws had lost letter 0", "draws had fixed letter 0"]
     measured = Counts(lost, draws, true - 1e-8, true + 1e-8, name=names)

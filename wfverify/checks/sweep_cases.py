@@ -7,10 +7,9 @@ from typing import Any
 import numpy as np
 
 from wfverify.backends.device import HOST
-from wfverify.checks.case import Case, as_matrix
+from wfverify.checks.case import Case, ChainCase, read_genotypes
 from wfverify.processes.shared import inputs
 from wfverify.truth import populations
-from wfverify.truth.chain import Matrix
 from wfverify.truth.populations import Population
 from wfverify.truth.samples import Sampled, StatedLaw, WholeLaw, unsampled
 
@@ -18,8 +17,6 @@ from wfverify.truth.samples import Sampled, StatedLaw, WholeLaw, unsampled
 TIMES = (0.001, 0.01, 0.05, 0.09, 0.2, 1.0, 10.0)
 MOST_CASES = 1000
 MOST_SAMPLED = 10**5
-MOST_EPOCHS = 100
-MOST_SELECTED_LETTERS = 64
 _MOST_LETTERS_LISTED = 6
 
 
@@ -32,7 +29,7 @@ def diffusion_cases(
     """
     psi, pi = inputs.rate(psi), inputs.frequencies(pi).tolist()
     grid = [(x0, time) for x0 in _starts(starts, pi) for time in _times(tau)]
-    sigma = _genotypes("selection", selection, len(pi))
+    sigma = read_genotypes("selection", selection, len(pi))
     laws = [Case(psi, pi, x0, time, selection=sigma, epochs=epochs).truth() for x0, time in grid]
     if sample_size is not None and not laws[0].groups():
         raise ValueError("a sample is checked only where selection splits the letters in two: see --fitness for others")
@@ -52,62 +49,16 @@ def population_cases(
 ) -> list[StatedLaw]:
     """The finite chain's law at each start and number of generations. A start is frequencies or counts."""
     copies = inputs.whole_number("copies", copies, 1, populations.MOST_COPIES)
-    if not 0 <= mutation <= 1:
-        raise ValueError(f"mutation must be a probability, from 0 to 1, got {mutation}")
     pi = inputs.frequencies(pi).tolist()
     if generations is None:
         generations = [1, max(copies // 10, 2), max(copies, 3)]
-    lengths = {_generation("generations", length, 1) for length in np.ravel(generations).tolist()}
     if isinstance(starts, str):
         # A simulator can only start from whole copies.
         starts = [np.diff(np.round(np.cumsum(x0) * copies), prepend=0) for x0 in _starts(starts, pi)]
     starts = [x0 / copies if x0.sum() == copies else x0 for x0 in np.atleast_2d(starts)]
-    forces = _fitness(fitness, len(pi)), _epochs(epochs)
-    laws = [Population(copies, g, mutation, pi, x0, *forces) for x0 in _starts(starts, pi) for g in sorted(lengths)]
-    if laws[-1].route == "diffusion" and laws[-1].psi > inputs.LARGEST_RATE:
-        raise ValueError(f"2 · copies · mutation must be at most {inputs.LARGEST_RATE:g}, got {laws[-1].psi:g}")
+    grid = [(length, x0) for x0 in _starts(starts, pi) for length in np.unique(generations).tolist()]
+    laws = [ChainCase(copies, length, mutation, pi, x0, fitness, epochs).truth() for length, x0 in grid]
     return _distinct(laws, sample_size)
-
-
-def _generation(name: str, value: Any, least: int) -> int:
-    whole = int(value) if isinstance(value, float) and value.is_integer() else value
-    return inputs.whole_number(name, whole, least, populations.MOST_GENERATIONS)
-
-
-def _genotypes(name: str, values: Any, letters: int) -> np.ndarray | None:
-    """A value for each letter, or a matrix for the genotypes. That may come flat, or as its upper triangle."""
-    if values is None:
-        return None
-    if letters > MOST_SELECTED_LETTERS:
-        raise ValueError(f"{name} is checked for at most {MOST_SELECTED_LETTERS} letters, got {letters:,}")
-    flat, upper = inputs.numbers(HOST, name, values).astype(float).ravel(), np.triu_indices(letters)
-    if len(flat) in (letters, letters**2):
-        return flat if len(flat) == letters else flat.reshape(letters, letters)
-    if len(flat) != len(upper[0]):
-        raise ValueError(f"{name} must list {letters} letters or {len(upper[0])} genotypes, got {len(flat)} numbers")
-    matrix = np.empty((letters, letters))
-    matrix[upper] = matrix.T[upper] = flat
-    return matrix
-
-
-def _fitness(fitness: Any, letters: int) -> Matrix | None:
-    """Of each genotype, relative to the fittest. None where all are equal."""
-    values = _genotypes("fitness", fitness, letters)
-    if values is None:
-        return None
-    if not (np.isfinite(values).all() and values.min() >= 0 and values.max() > 0 and (values == values.T).all()):
-        raise ValueError(f"fitness must be finite, non-negative, not all 0, and symmetric, got {values.tolist()}")
-    # A lethal type keeps a trace of fitness, so that a population of nothing else still has parents.
-    values = np.maximum(values / values.max(), 1e-100)
-    return as_matrix(values if values.ndim == 2 else np.outer(values, values)) if np.ptp(values) else None
-
-
-def _epochs(epochs: Any) -> tuple[tuple[int, int], ...]:
-    pairs = np.empty((0, 2)) if epochs is None or not len(epochs) else inputs.numbers(HOST, "epochs", epochs)
-    if pairs.shape[1:] != (2,) or len(pairs) > MOST_EPOCHS or not (np.diff(pairs[:, 0]) > 0).all():
-        raise ValueError(f"epochs must be up to {MOST_EPOCHS} pairs (generation, copies) that rise in time")
-    sizes = [(_generation("an epoch's start", start, 0), _generation("copies", n, 1)) for start, n in pairs.tolist()]
-    return tuple((start, inputs.whole_number("copies", n, 1, populations.MOST_COPIES)) for start, n in sizes)
 
 
 def _times(tau: Any) -> list[float]:

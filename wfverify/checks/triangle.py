@@ -13,6 +13,7 @@ from wfverify.checks.measurements import Measurement
 from wfverify.checks.parameters import Draws, FiniteTime, Fraction, Point, Psi, Steps
 from wfverify.checks.sources import Sampler
 from wfverify.checks.statistics.measure import measure
+from wfverify.report import sentences
 from wfverify.results import Figure, Heatmap, Outcome, Table
 from wfverify.truth.laws import Diffusion
 
@@ -45,13 +46,13 @@ def triangle(
 ) -> Outcome:
     """On the triangle, exact draws follow the truth, Griffiths' follow their own law, and the SDE's come near."""
     truth = Diffusion(psi, pi, x0, tau)
-    cases = {
-        "exact": (Sampler(psi, pi, x0, tau), truth, 0.0),
-        f"SDE, {steps} steps": (Sampler(psi, pi, x0, tau, "sde", steps), truth, tolerance),
-        "Griffiths": (Sampler(psi, pi, x0, tau, "griffiths"), replace(truth, lineages="griffiths"), 0.0),
-    }
     measured, cells, distances = [], {}, {}
-    for name, (sampler, law, allowed) in cases.items():
+    for method, count, law, allowed in (
+        ("exact", None, truth, 0.0),
+        ("sde", steps, truth, tolerance),
+        ("griffiths", None, replace(truth, lineages="griffiths"), 0.0),
+    ):
+        sampler, name = Sampler(psi, pi, x0, tau, method, count), sentences.sampler(method, count)
         sample = measure(context, sampler, law, draws, sampler.precision, _histogram)
         measured += [_of_sampler(name, each) for each in sample.measurements(allowed)]
         cells[name], distances[name] = sample.summary["cells"], sample.distance(truth)
@@ -63,7 +64,7 @@ def triangle(
         rows=[[name, error, "yes" if error > noise else "no"] for name, error in distances.items()],
     )
     details: dict[str, Any] = {"digits": truth.digits, "figures": _figures(cells, draws), "tables": [table]}
-    return judge(*measured, significance=context.false_alarm, draws=draws * len(cases), **details)
+    return judge(*measured, significance=context.false_alarm, draws=draws * len(cells), **details)
 
 
 def _of_sampler(name: str, found: Measurement) -> Measurement:

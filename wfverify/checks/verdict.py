@@ -38,10 +38,6 @@ class Verdict:
     suspect: Suspect | None = None
     """What to examine for a cause, if the draws had the wrong law."""
 
-    @property
-    def distance(self) -> float | None:
-        return self.outcome.error if self.outcome.unit == CDF_GAP else None
-
     def explained(self, context: Context) -> Outcome:
         if self.suspect:
             self.outcome.cause = likely_cause(context, [self.suspect]) or self.outcome.cause

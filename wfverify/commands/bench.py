@@ -1,15 +1,15 @@
 """`wfverify bench`: time the cases on this machine, or a user's sampler beside ours."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal, cast
 
 import typer
 
 from wfverify.commands.options import read_numbers, read_point
-from wfverify.commands.progress import with_progress
 
 if TYPE_CHECKING:
     from wfverify.bench.case import TimedCase
+    from wfverify.truth.laws import Diffusion
 
 MOST_POINTS = 10**9
 _YOURS = "For your own sampler"
@@ -44,6 +44,7 @@ def bench(
     from wfverify.bench.runner import run_cases
     from wfverify.report.publish import publish
     from wfverify.report.stored import prepare_out
+    from wfverify.runner.progress import with_progress
 
     options = {"psi": psi, "pi": pi, "x0": x0, "tau": tau, "size": size, "tolerance": tolerance}
     given = {name: value for name, value in options.items() if value is not None}
@@ -61,24 +62,18 @@ def bench(
 
 def _function_cases(target: str, device: Literal["cpu", "gpu"], given: dict[str, Any]) -> "list[TimedCase]":
     from wfverify.bench.functions import function_cases
+    from wfverify.checks.functions import check_depth
     from wfverify.checks.sweep_cases import diffusion_cases
     from wfverify.subjects.functions import load_function
-    from wfverify.truth.laws import Diffusion
 
     size, tolerance = given.get("size"), given.get("tolerance", 0.0)
     if ":" not in target:
         raise ValueError(f"{target!r} is not a module:function; to choose cases by name, use --only")
     if size is not None and not (1 <= size <= MOST_POINTS and size.is_integer()):
         raise ValueError(f"--size must be a whole number from 1 to {MOST_POINTS:.0e}, got {size:g}")
-    if not 0 <= tolerance < 1:
-        raise ValueError(f"--tolerance is a distance between CDFs, from 0 to under 1, got {tolerance}")
+    check_depth(1, tolerance)
     pi, x0 = (read_point(name, given.get(name), None) for name in ("pi", "x0"))
     letters, taus = len(pi or x0 or range(4)), read_numbers("tau", given.get("tau")) or (0.01, 0.1, 1)
     laws = diffusion_cases(given.get("psi", 4.0), pi or [1 / letters] * letters, x0 or [1] + [0] * (letters - 1), taus)
-    draw = load_function(target)
-    return [
-        case
-        for law in laws
-        if isinstance(law, Diffusion)
-        for case in function_cases(draw, law, int(size) if size else None, tolerance, device)
-    ]
+    draw, points = load_function(target), int(size) if size else None
+    return [case for law in laws for case in function_cases(draw, cast("Diffusion", law), points, tolerance, device)]

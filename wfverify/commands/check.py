@@ -1,7 +1,7 @@
 """`wfverify check`: a user's draws or function against the truth."""
 
 import re
-from datetime import UTC, datetime
+from functools import partial
 from itertools import pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
@@ -9,19 +9,27 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import typer
 
 from wfverify.commands.options import read_numbers, read_point, whole
-from wfverify.commands.progress import with_progress
 
 if TYPE_CHECKING:
     from wfverify.results import Finding
 
 Kind = Literal["sampler", "evidence", "mean-lineages", "logpdf", "score", "loss", "process", "training", "generation"]
-_FINITE = "A finite population, in place of --psi and --tau"
 _LONGEST_RANGE = 1000
-_GENETICS = "Samples, selection and changing size"
-_FUNCTIONS = "Functions only"
-_KINDS = "With --kind"
-_WHOLE = "With --kind training or generation"
-_WHOLE_OPTIONS = ("mask-id", "schedule", "returns", "length", "carry-over")
+_WHOLE_OPTIONS = ("mask_id", "schedule", "returns", "length", "carry_over")
+_GENETICS_OPTIONS = ("copies", "generations", "mutation", "sample_size", "fitness", "selection", "epochs")
+
+
+def _option(panel: str | None, text: str, *names: str, **more: Any) -> Any:
+    return typer.Option(*names, help=text, rich_help_panel=panel, **more)
+
+
+# The panels of --help.
+_usual = partial(_option, None)
+_functions = partial(_option, "Functions only")
+_kinds = partial(_option, "With --kind")
+_whole = partial(_option, "With --kind training or generation")
+_finite = partial(_option, "A finite population, in place of --psi and --tau")
+_genetics = partial(_option, "Samples, selection and changing size")
 
 
 def check(
@@ -32,124 +40,62 @@ def check(
             help="Draws as .npy, .npz, .safetensors, .pt or delimited text, or a function draw(x0, tau, size, seed).",
         ),
     ],
-    psi: Annotated[float | None, typer.Option(help="Mutation rate ψ.")] = None,
-    pi: Annotated[
-        str | None, typer.Option(help="Stationary frequencies, such as 0.25,0.75, 4/7,3/7 or uniform:31.")
-    ] = None,
+    psi: Annotated[float | None, _usual("Mutation rate ψ.")] = None,
+    pi: Annotated[str | None, _usual("Stationary frequencies, such as 0.25,0.75, 4/7,3/7 or uniform:31.")] = None,
     x0: Annotated[
-        str | None,
-        typer.Option(help="The start, such as 1,0,0,0, or letter:7 beside --pi. For two letters, one number will do."),
+        str | None, _usual("The start, such as 1,0,0,0, or letter:7 beside --pi. For two letters, one number will do.")
     ] = None,
-    tau: Annotated[str | None, typer.Option(help="The time τ. For a function or paths, a list: 0.01,0.1,1.")] = None,
-    draws: Annotated[float | None, typer.Option(help="Draws a case. Default: 500,000, or a whole file.")] = None,
-    tolerance: Annotated[
-        float | None, typer.Option(help="Allowed distance between CDFs, or allowed error of values.")
-    ] = None,
-    out: Annotated[Path, typer.Option(help="Folder for results.json, junit.xml and index.html.")] = Path("out/check"),
-    kind: Annotated[
-        Kind,
-        typer.Option(help="What the function computes. For process, it makes a subject.", rich_help_panel=_FUNCTIONS),
-    ] = "sampler",
+    tau: Annotated[str | None, _usual("The time τ. For a function or paths, a list: 0.01,0.1,1.")] = None,
+    draws: Annotated[float | None, _usual("Draws a case. Default: 500,000, or a whole file.")] = None,
+    tolerance: Annotated[float | None, _usual("Allowed distance between CDFs, or allowed error of values.")] = None,
+    kind: Annotated[Kind, _functions("What the function computes. For process, it makes a subject.")] = "sampler",
     process: Annotated[
         str | None,
-        typer.Option(
-            help="""Any process, in place of --psi and --pi: 'kind="discrete", rates="absorbing", letters=20'.""",
-            rich_help_panel=_KINDS,
-        ),
+        _kinds("""Any process, in place of --psi and --pi: 'kind="discrete", rates="absorbing", letters=20'."""),
     ] = None,
     arrays: Annotated[
         Literal["numpy", "torch", "jax", "cupy"] | None,
-        typer.Option(
-            help="The arrays that it is given. Default: numpy, or torch for training and generation.",
-            rich_help_panel=_KINDS,
-        ),
+        _kinds("The arrays that it is given. Default: numpy, or torch for training and generation."),
     ] = None,
-    dtype: Annotated[str | None, typer.Option(help="Only this type, such as float32.", rich_help_panel=_KINDS)] = None,
-    mask_id: Annotated[
-        int | None, typer.Option(help="The letter that is the mask. Default: one more.", rich_help_panel=_WHOLE)
-    ] = None,
-    schedule: Annotated[
-        str | None, typer.Option(help="MODULE:FUNCTION from the model's times to τ.", rich_help_panel=_WHOLE)
-    ] = None,
+    dtype: Annotated[str | None, _kinds("Only this type, such as float32.")] = None,
+    mask_id: Annotated[int | None, _whole("The letter that is the mask. Default: one more.")] = None,
+    schedule: Annotated[str | None, _whole("MODULE:FUNCTION from the model's times to τ.")] = None,
     returns: Annotated[
         Literal["logits", "posterior_logits", "posterior"] | None,
-        typer.Option(help="What the model returns. Default: posterior_logits.", rich_help_panel=_WHOLE),
+        _whole("What the model returns. Default: posterior_logits."),
     ] = None,
-    length: Annotated[
-        int | None, typer.Option(help="Of the rows. Default: 8, or 16 to generate.", rich_help_panel=_WHOLE)
-    ] = None,
-    carry_over: Annotated[
-        bool, typer.Option("--carry-over", help="The network itself copies visible tokens.", rich_help_panel=_WHOLE)
-    ] = False,
-    no_elbo: Annotated[
-        bool, typer.Option("--no-elbo", help="The loss is reweighted on purpose.", rich_help_panel=_WHOLE)
-    ] = False,
-    steps: Annotated[str | None, typer.Option(help="Numbers of steps, such as 4,16.", rich_help_panel=_WHOLE)] = None,
+    length: Annotated[int | None, _whole("Of the rows. Default: 8, or 16 to generate.")] = None,
+    carry_over: Annotated[bool | None, _whole("The network itself copies visible tokens.", "--carry-over")] = None,
+    no_elbo: Annotated[bool | None, _whole("The loss is reweighted on purpose.", "--no-elbo")] = None,
+    steps: Annotated[str | None, _whole("Numbers of steps, such as 4,16.")] = None,
     starts: Annotated[
-        Literal["all", "letters"] | None,
-        typer.Option(
-            help="Letters and points between them (the default), or letters alone.", rich_help_panel=_FUNCTIONS
-        ),
+        Literal["all", "letters"] | None, _functions("Letters and points between them (the default), or letters alone.")
     ] = None,
-    seed: Annotated[int, typer.Option(min=0, help="Sets the seeds that it is given.", rich_help_panel=_FUNCTIONS)] = 0,
-    copies: Annotated[int | None, typer.Option(help="Gene copies: 2N for N diploids.", rich_help_panel=_FINITE)] = None,
-    generations: Annotated[
-        str | None, typer.Option(help="For a function or paths, a list: 10,20,50 or 0..50.", rich_help_panel=_FINITE)
-    ] = None,
+    seed: Annotated[int, _functions("Sets the seeds that it is given.", min=0)] = 0,
+    copies: Annotated[int | None, _finite("Gene copies: 2N for N diploids.")] = None,
+    generations: Annotated[str | None, _finite("For a function or paths, a list: 10,20,50 or 0..50.")] = None,
     mutation: Annotated[
-        float | None,
-        typer.Option(help="Chance that a copy is redrawn from π in a generation. Default: 0.", rich_help_panel=_FINITE),
+        float | None, _finite("Chance that a copy is redrawn from π in a generation. Default: 0.")
     ] = None,
-    sample_size: Annotated[
-        int | None, typer.Option(help="Rows count a sample of this many copies.", rich_help_panel=_GENETICS)
-    ] = None,
+    sample_size: Annotated[int | None, _genetics("Rows count a sample of this many copies.")] = None,
     fitness: Annotated[
-        str | None,
-        typer.Option(
-            help="With --copies: each letter's relative fitness (1.004,1), or each genotype's (AA,Aa,aa).",
-            rich_help_panel=_GENETICS,
-        ),
+        str | None, _genetics("With --copies: each letter's relative fitness (1.004,1), or each genotype's (AA,Aa,aa).")
     ] = None,
-    selection: Annotated[
-        str | None,
-        typer.Option(help="For the diffusion: σ of each letter, or of each genotype.", rich_help_panel=_GENETICS),
-    ] = None,
+    selection: Annotated[str | None, _genetics("For the diffusion: σ of each letter, or of each genotype.")] = None,
     epochs: Annotated[
-        str | None,
-        typer.Option(
-            help="Sizes from then on, as generation:copies (50:100,60:1000), or as τ:relative size.",
-            rich_help_panel=_GENETICS,
-        ),
+        str | None, _genetics("Sizes from then on, as generation:copies (50:100,60:1000), or as τ:relative size.")
     ] = None,
+    out: Annotated[Path, _usual("Folder for results.json, junit.xml and index.html.")] = Path("out/check"),
 ) -> None:
     """Check your own draws, sampler, evidence, score, loss or whole process, and say what is wrong."""
-    frequencies = _read_pi(pi)
-    options: dict[str, Any] = {
+    options = {name: value for name, value in locals().items() if name != "target"}
+    options |= {name: read_numbers(name, options[name]) for name in ("tau", "steps", "fitness", "selection")}
+    options |= {
         "kind": None if kind == "sampler" else kind,
-        "process": process,
-        "arrays": arrays,
-        "dtype": dtype,
-        "mask-id": mask_id,
-        "schedule": schedule,
-        "returns": returns,
-        "length": length,
-        "carry-over": carry_over or None,
-        "no-elbo": no_elbo or None,
-        "steps": read_numbers("steps", steps),
+        "pi": (frequencies := _read_pi(pi)),
         "x0": _read_start(x0, frequencies, copies),
-        "tau": read_numbers("tau", tau),
-        "psi": psi,
-        "pi": frequencies,
-        "copies": copies,
         "generations": _read_generations(generations),
-        "mutation": mutation,
-        "sample-size": sample_size,
-        "fitness": read_numbers("fitness", fitness),
-        "selection": read_numbers("selection", selection),
-        "epochs": epochs,
-        "starts": starts,
         "draws": whole(draws),
-        "tolerance": tolerance,
         "seed": seed or None,
         "out": str(out / "repeat"),  # Repeating one case must not replace the report that named it.
     }
@@ -171,7 +117,7 @@ def check(
     findings = _check_draws(target, options, is_function) if kind == "sampler" else _check_kind(target, options)
     results = Results(
         title=target,
-        created=datetime.now(UTC).isoformat(timespec="seconds"),
+        created=machine.now(),
         seed=seed,
         device="cpu",
         false_alarm=FALSE_ALARM,
@@ -219,54 +165,39 @@ def _is_module(target: str) -> bool:
 
 
 def _require_consistent(options: dict[str, Any], is_function: bool) -> None:
-    def forbid(reason: str, *names: str) -> None:
-        for name in names:
-            if options[name] is not None:
-                raise ValueError(f"--{name} does not apply {reason}")
-
-    def need(reason: str, *names: str) -> None:
-        if missing := [f"--{name}" for name in names if options[name] is None]:
+    kind, finite, start = options["kind"], options["copies"] is not None, options["x0"]
+    is_whole, time_name = kind in ("training", "generation"), "generations" if finite else "tau"
+    # Each row: when it holds, why, and the options that may not be given, or that must.
+    forbidden: list[tuple[Any, ...]] = [
+        (not is_function, "to a file; give a function as module:function", "kind", "starts"),
+        (kind != "training", "without --kind training", "no_elbo"),
+        (kind != "generation", "without --kind generation", "steps"),
+        (is_whole, f"to --kind {kind}", "tau", "tolerance", "dtype"),
+        (not is_whole, "without --kind training or generation", *_WHOLE_OPTIONS),
+        (kind, f"to --kind {kind}", "x0", *_GENETICS_OPTIONS),
+        (kind not in (None, "process"), f"to --kind {kind}", "starts", "draws"),
+        (not kind, "to a sampler of the simplex; see --kind process", "process", "arrays", "dtype"),
+        (options["process"], "beside --process", "psi", "pi"),
+        (start, "beside --x0", "starts"),
+        (not finite, "without --copies", "generations", "mutation"),
+        (not finite, "without --copies: the diffusion takes --selection, with σ = copies · (fitness − 1)", "fitness"),
+        (finite, "beside --copies: ψ = 2 · copies · mutation, and τ = generations / copies", "psi", "tau"),
+        (finite, "beside --copies: the finite chain takes --fitness", "selection"),
+    ]
+    needed: list[tuple[Any, ...]] = [
+        (is_whole and options["psi"] is None, f"--kind {kind}", "process"),
+        (not finite and not options["process"], "the diffusion", "psi"),
+        ((options["psi"] or options["mutation"] or not start) and not options["process"], "this check", "pi"),
+        (not is_function, "a file", "x0", time_name),
+    ]
+    for holds, reason, *names in forbidden:
+        if holds and (given := [name for name in names if options[name] is not None]):
+            raise ValueError(f"--{given[0].replace('_', '-')} does not apply {reason}")
+    for holds, reason, *names in needed:
+        if holds and (missing := [f"--{name}" for name in names if options[name] is None]):
             raise ValueError(f"{reason} needs {' and '.join(missing)}")
-
-    if not is_function:
-        forbid("to a file; give a function as module:function", "kind", "starts")
-    if options["kind"] != "training":
-        forbid("without --kind training", "no-elbo")
-    if options["kind"] != "generation":
-        forbid("without --kind generation", "steps")
-    if options["kind"] in ("training", "generation"):
-        forbid(f"to --kind {options['kind']}", "tau", "tolerance", "dtype")
-        if options["psi"] is None:
-            need(f"--kind {options['kind']}", "process")
-    else:
-        forbid("without --kind training or generation", *_WHOLE_OPTIONS)
-    if options["kind"]:
-        reason = f"to --kind {options['kind']}"
-        forbid(reason, "x0", "copies", "generations", "mutation", "sample-size", "fitness", "selection", "epochs")
-        if options["kind"] != "process":
-            forbid(reason, "starts", "draws")
-        if options["process"]:
-            forbid("beside --process", "psi", "pi")
-            return
-    else:
-        forbid("to a sampler of the simplex; see --kind process", "process", "arrays", "dtype")
-    if options["x0"]:
-        forbid("beside --x0", "starts")
-    if options["copies"] is None:
-        forbid("without --copies", "generations", "mutation")
-        forbid("without --copies: the diffusion takes --selection, with σ = copies · (fitness − 1)", "fitness")
-        need("the diffusion", "psi")
-        time_name = "tau"
-    else:
-        forbid("beside --copies: ψ = 2 · copies · mutation, and τ = generations / copies", "psi", "tau")
-        forbid("beside --copies: the finite chain takes --fitness", "selection")
-        time_name = "generations"
-    if options["psi"] or options["mutation"] or not options["x0"]:
-        need("this check", "pi")
-    if not is_function:
-        need("a file", "x0", time_name)
-        if any(later <= earlier for earlier, later in pairwise(options[time_name])):
-            raise ValueError(f"--{time_name} lists the times of a row's path, so they must rise")
+    if not is_function and any(later <= earlier for earlier, later in pairwise(options[time_name])):
+        raise ValueError(f"--{time_name} lists the times of a row's path, so they must rise")
 
 
 def _check_draws(target: str, options: dict[str, Any], is_function: bool) -> "list[Finding]":
@@ -275,6 +206,7 @@ def _check_draws(target: str, options: dict[str, Any], is_function: bool) -> "li
     from wfverify.checks.files import check_paths
     from wfverify.checks.repeating import Repeat
     from wfverify.report.wording import counted
+    from wfverify.runner.progress import with_progress
     from wfverify.subjects.functions import load_function
     from wfverify.truth.samples import unsampled
 
@@ -283,7 +215,7 @@ def _check_draws(target: str, options: dict[str, Any], is_function: bool) -> "li
     times = options["tau"] or options["generations"]
     skip = int(not is_function and len(times) > 1 and times[0] == 0)  # A path may open with its start.
     times = times[skip:] if times else None
-    shared = {"epochs": _read_epochs(options["epochs"]), "sample_size": options["sample-size"]}
+    shared = {"epochs": _read_epochs(options["epochs"]), "sample_size": options["sample_size"]}
     if options["copies"] is None:
         laws = cases.diffusion_cases(options["psi"], pi, starts, times, selection=options["selection"], **shared)
     else:
@@ -312,28 +244,19 @@ def _check_draws(target: str, options: dict[str, Any], is_function: bool) -> "li
 def _check_kind(target: str, options: dict[str, Any]) -> "list[Finding]":
     from wfverify import WrightFisher
     from wfverify.checks.case import ProcessCase
-    from wfverify.checks.repeating import Repeat
-    from wfverify.checks.subject import check_target
-
-    process = (
-        ProcessCase.read(options["process"]).process()
-        if options["process"]
-        else WrightFisher(options["psi"], options["pi"])
-    )
-    if options["kind"] in ("training", "generation"):
-        return _check_whole(target, process, options)
-    settings = {name: options[name] for name in ("tau", "tolerance", "arrays", "dtype", "draws", "starts", "seed")}
-    return check_target(target, process, options["kind"], Repeat(target, options), **settings)
-
-
-def _check_whole(target: str, process: Any, options: dict[str, Any]) -> "list[Finding]":
     from wfverify.checks.context import Context
     from wfverify.checks.repeating import Repeat
+    from wfverify.checks.subject import check_target
     from wfverify.checks.whole import verdicts
 
-    given = {name.replace("-", "_"): options[name] for name in (*_WHOLE_OPTIONS, "arrays") if options[name] is not None}
-    repeat, context = Repeat(target, options), Context(options["kind"], options["seed"] or 0)
-    if options["kind"] == "training":
-        return verdicts.check_training(verdicts.load(target, process, **given), repeat, context, not options["no-elbo"])
+    kind, text, repeat = options["kind"], options["process"], Repeat(target, options)
+    process = ProcessCase.read(text).process() if text else WrightFisher(options["psi"], options["pi"])
+    if kind not in ("training", "generation"):
+        names = ("tau", "tolerance", "arrays", "dtype", "draws", "starts", "seed")
+        return check_target(target, process, kind, repeat, **{name: options[name] for name in names})
+    given = {name: options[name] for name in (*_WHOLE_OPTIONS, "arrays") if options[name] is not None}
+    context = Context(kind, options["seed"] or 0)
+    if kind == "training":
+        return verdicts.check_training(verdicts.load(target, process, **given), repeat, context, not options["no_elbo"])
     given.setdefault("length", verdicts.SAMPLER_LENGTH)
     return verdicts.check_generation(verdicts.load(target, process, **given), repeat, context, options["steps"])

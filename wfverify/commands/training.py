@@ -1,11 +1,9 @@
 """`wfverify train`, `evaluate` and `generate`: the trainer's commands."""
 
-import math
 import os
-import time
 from collections import deque
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
@@ -21,7 +19,6 @@ if TYPE_CHECKING:
 LETTERS_A_STEP, LEAST_BATCH = 2048, 12
 MOST_EPOCHS = 100
 """By default a small file is read no more often than this, or the network would learn it by heart."""
-SECONDS_BETWEEN_LOG_LINES = 10
 
 
 class Limit(StrEnum):
@@ -218,24 +215,13 @@ def _say(text: str) -> None:
 
 @contextmanager
 def _progress(total: int, on_interrupt: str) -> Iterator[Callable[[int, str], None]]:
-    """On standard error: a bar on a terminal, and plain lines in a log."""
-    from rich.console import Console
-    from rich.progress import Progress
-
-    console, logged = Console(stderr=True), -math.inf
-    bar = Progress(console=console, disable=not console.is_terminal)
-    task = bar.add_task("starting", total=total)
+    from wfverify.runner.progress import Display
 
     def show(done: int, text: str) -> None:
-        nonlocal logged
-        text = f"{done:,} of {total:,} {text}"
-        bar.update(task, completed=done, description=text)
-        if bar.disable and (done == total or time.monotonic() - logged > SECONDS_BETWEEN_LOG_LINES):
-            logged = time.monotonic()
-            _say(text)
+        display.show("", f"{done:,} of {total:,} {text}", done, total, log=done == total or None)
 
     try:
-        with nullcontext() if bar.disable else bar:
+        with Display() as display:
             yield show
     except KeyboardInterrupt:
         _say(f"wfverify: {on_interrupt}")

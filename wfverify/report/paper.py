@@ -12,7 +12,7 @@ from pylatexenc.latexencode import unicode_to_latex
 from wfverify import storage
 from wfverify.report import figures, ranges, speed, wording
 from wfverify.report.speed_figures import speed_figures
-from wfverify.results import Figure, Finding, Outcome, Results, Table
+from wfverify.results import Figure, Finding, Results, Table
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 _PRINTED = ("check", "verdict", "error", "tolerance", "draws", "noise", "unit")
@@ -135,7 +135,7 @@ def _table(title: str, caption: str, rows: list[dict[str, str | float | None]]) 
 
 
 def _check_row(finding: Finding) -> dict[str, str | float | None]:
-    outcome = finding.outcome or Outcome(passed=False, summary=wording.summary(finding))
+    outcome = wording.shown(finding)
     return {
         "check": finding.name,
         "verdict": wording.status(finding),

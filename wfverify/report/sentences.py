@@ -51,6 +51,15 @@ def _apart(one: float, other: float, fewest: int) -> tuple[str, str]:
     return f"{float(f'{one:.{digits}g}'):.{max(digits, 6)}g}", f"{float(f'{other:.{digits}g}'):.{max(digits, 6)}g}"
 
 
+def sampler(method: object, steps: object = None) -> str:
+    return f"SDE, {steps} steps" if steps else "Griffiths" if method == "griffiths" else "exact"
+
+
+def planted(fault: str | float, caught: bool, found: str) -> str:
+    name = fault if isinstance(fault, str) else f"of size {fault:g}"
+    return f"planted fault ({name}) {'caught' if caught else 'missed'}: {found}"
+
+
 def largest_error(unit: str, error: float) -> str:
     return f"the largest {unit_name(unit)} is {error:.2g}"
 
@@ -81,6 +90,10 @@ def joined(*sentences: str) -> str:
     """In one line, whose first has no capital and whose last has no full stop. Empty ones are left out."""
     first, *others = filter(None, sentences)
     return ". ".join([first, *map(_capitalised, others)])
+
+
+def cases(total: int, inconclusive: int) -> str:
+    return f"{inconclusive} of {total} cases are inconclusive" if inconclusive else f"all {total} cases pass"
 
 
 def only_from(starts: Sequence[object], noun: str = "letter ") -> str:

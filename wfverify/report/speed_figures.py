@@ -9,6 +9,7 @@ from wfverify import plots
 from wfverify.bench import estimates
 from wfverify.bench.estimates import Interval
 from wfverify.bench.timings import Timing, Timings
+from wfverify.report import sentences
 from wfverify.report.speed import Runs
 from wfverify.results import Curve, Figure, Plot
 
@@ -53,7 +54,7 @@ def _methods(run: Timings) -> Iterator[tuple[str, float, Timing]]:
     for case in _group(run, "methods/"):
         method, steps, tau = (case.parameters.get(name) for name in ("method", "steps", "tau"))
         if isinstance(tau, int | float):
-            yield f"SDE, {steps} steps" if steps else "Griffiths" if method == "griffiths" else "exact", tau, case
+            yield sentences.sampler(method, steps), tau, case
 
 
 def _across_times(run: Timings) -> list[Curve]:

@@ -26,6 +26,11 @@ def summary(finding: Finding) -> str:
     return f"{outcome.summary.rstrip('.')}. Likely cause: {outcome.cause}" if outcome.cause else outcome.summary
 
 
+def shown(finding: Finding) -> Outcome:
+    """Its outcome, or for a check that did not finish a blank one."""
+    return finding.outcome or Outcome(passed=False, summary=summary(finding))
+
+
 def number(value: str | float | None, digits: int = 4) -> str:
     if value is None:
         return "–"
@@ -107,7 +112,7 @@ def not_covered(findings: Iterable[Finding]) -> str:
 
 def facts(finding: Finding) -> dict[str, str]:
     """All that is known of a check besides its claim and summary."""
-    outcome = finding.outcome or Outcome(passed=False, summary="")
+    outcome = shown(finding)
     effort = [f"{finding.seconds:.1f} s"]
     if outcome.draws:
         effort.append(counted(outcome.draws, "draw"))
@@ -128,11 +133,10 @@ def facts(finding: Finding) -> dict[str, str]:
 
 def parameters(values: Mapping[str, JsonValue]) -> str:
     """For the eye: rounded, with long lists cut and options that are off left out."""
-    shown = {key: value for key, value in values.items() if value is not None and value is not False}
-    shown.pop("plot", None)
-    return ", ".join(
-        key if value is True else f"{_SYMBOLS.get(key, key)} = {_value(value)}" for key, value in shown.items()
-    )
+    given = [
+        (key, value) for key, value in values.items() if value is not None and value is not False and key != "plot"
+    ]
+    return ", ".join(key if value is True else f"{_SYMBOLS.get(key, key)} = {_value(value)}" for key, value in given)
 
 
 def _value(value: JsonValue) -> str:

@@ -1,49 +1,58 @@
 """Progress on standard error: bars on a terminal, and plain lines now and then in a log."""
 
 import time
-from typing import Self
+from collections.abc import Callable, Iterator, Sequence
+from operator import attrgetter
+from typing import Self, TypeVar
 
 from rich.console import Console
-from rich.progress import BarColumn, Progress, TaskID, TaskProgressColumn, TextColumn, TimeElapsedColumn
+from rich.progress import Progress, TaskID, TextColumn, TimeElapsedColumn
 
-SECONDS_BETWEEN_LOG_LINES = 30
+T = TypeVar("T")
+SECONDS_BETWEEN_LOG_LINES = 20
 
 
 class Display:
-    def __init__(self, checks: int, verbose: bool) -> None:
-        self.verbose = verbose
+    """A bar for each name that is under way."""
+
+    def __init__(self, auto_refresh: bool = True) -> None:
         self.console = Console(stderr=True, highlight=False, markup=False, emoji=False, soft_wrap=True)
-        columns = TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn(), TimeElapsedColumn()
-        self.bars = Progress(*columns, console=self.console, transient=True, disable=not self.console.is_terminal)
-        self.whole = self.bars.add_task("checks", total=checks)
-        self.running: dict[str, TaskID] = {}
-        self.checks, self.finished, self.logged = checks, 0, time.monotonic()
+        self.is_log, self.logged, self.tasks = not self.console.is_terminal, time.monotonic(), dict[str, TaskID]()
+        columns = (
+            TextColumn("{task.description}", markup=False),
+            *Progress.get_default_columns()[1:],
+            TimeElapsedColumn(),
+        )
+        self.bars = Progress(*columns, console=self.console, transient=True, auto_refresh=auto_refresh)
 
     def __enter__(self) -> Self:
-        self.bars.start()
+        if not self.is_log:
+            self.bars.start()
         return self
 
     def __exit__(self, *_error: object) -> None:
-        if self.console.is_terminal:
+        if not self.is_log:
             self.bars.stop()
 
-    def start(self, name: str) -> None:
-        self.running[name] = self.bars.add_task(f"  {name}", total=None)
-
-    def resume(self, name: str, what: str) -> None:
-        self.console.print(f"{name}: resuming with {what} from an earlier run")
-
-    def advance(self, name: str, done: int, draws: int) -> None:
-        self.bars.update(self.running[name], completed=done, total=draws)
-        self._log(f"{name}: {done:,} of {draws:,} draws")
-
-    def finish(self, name: str, passed: bool) -> None:
-        self.bars.remove_task(self.running.pop(name))
-        self.finished += 1
-        self.bars.update(self.whole, completed=self.finished)
-        self._log(f"[{self.finished}/{self.checks}] {name}{'' if passed else ': not passed'}", always=self.verbose)
-
-    def _log(self, text: str, always: bool = False) -> None:
-        if not self.console.is_terminal and (always or time.monotonic() - self.logged > SECONDS_BETWEEN_LOG_LINES):
+    def show(self, name: str, text: str, done: int = 0, total: int | None = None, *, log: bool | None = None) -> None:
+        """A log gets `text` if `log` is true, and by default only if it has had no line for a while."""
+        if name not in self.tasks:
+            self.tasks[name] = self.bars.add_task(text, total=total)
+        self.bars.update(self.tasks[name], description=text, completed=done, total=total)
+        if self.is_log and (time.monotonic() - self.logged > SECONDS_BETWEEN_LOG_LINES if log is None else log):
             self.logged = time.monotonic()
             self.console.print(text)
+
+    def remove(self, name: str) -> None:
+        self.bars.remove_task(self.tasks.pop(name))
+
+
+def with_progress(cases: Sequence[T], title: str, name: Callable[[T], str] = attrgetter("name")) -> Iterator[T]:
+    """A log gets the title alone."""
+    # Drawn between cases only: a thread that refreshed it would compete with what is being timed.
+    with Display(auto_refresh=False) as display:
+        display.show(title, title, log=True)
+        for done, case in enumerate(cases):
+            display.show(title, f"{title}: {name(case):36}", done, len(cases), log=False)
+            display.bars.refresh()
+            yield case

@@ -6,11 +6,12 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
 from functools import partial
+from itertools import count
 from pathlib import Path
 from typing import Any, TypeVar
 
+from wfverify import machine
 from wfverify.backends.gpu import Gpu
 from wfverify.checks.context import FALSE_ALARM, Chunk, Context, Device, Inline, Plan, Summary, merge
 from wfverify.checks.planted import run_check
@@ -45,10 +46,10 @@ class _Shared(Inline):
         self.totals += 1
         done, summary = self.journal.partial_sum(self.totals)
         if done:
-            self.display.resume(self.name, f"{done:,} draws")
+            self.display.console.print(f"{self.name}: resuming with {done:,} draws from an earlier run")
         for part in self.map(partial(plan.summarise_task, summarise), plan.task_starts(done)):
             done, summary = min(done + plan.task_size, plan.draws), merge(summary, part)
-            self.display.advance(self.name, done, plan.draws)
+            self.display.show(self.name, f"{self.name}: {done:,} of {plan.draws:,} draws", done, plan.draws)
             if time.monotonic() - self.saved >= SECONDS_BETWEEN_SAVES:
                 self.journal.save_partial_sum(self.totals, done, summary)
                 self.saved = time.monotonic()
@@ -109,8 +110,18 @@ class Run:
                 self.command += [f"--{option}", str(value)]
 
     def results(self, workers: Workers, verbose: bool = False) -> Results:
-        with Display(len(self.lines), verbose) as display:
-            finding = partial(self._finding, workers, display)
+        numbers = count(1)
+
+        def finding(line: Line) -> Finding:
+            display.show(line.name, line.name, log=False)
+            found, done = self._finding(workers, display, line), next(numbers)
+            display.remove(line.name)
+            text = f"[{done}/{len(self.lines)}] {line.name}{'' if found.passed else ': not passed'}"
+            display.show("", text, done, len(self.lines), log=verbose or None)
+            return found
+
+        with Display() as display:
+            display.show("", "checks", total=len(self.lines), log=False)
             if workers.executor is None:
                 findings = list(map(finding, self.lines))
             else:
@@ -124,7 +135,7 @@ class Run:
                 findings = [found[line.name] for line in self.lines]
         return Results(
             title=self.title,
-            created=datetime.now(UTC).isoformat(timespec="seconds"),
+            created=machine.now(),
             seed=self.seed,
             device=self.device,
             false_alarm=FALSE_ALARM,
@@ -141,11 +152,10 @@ class Run:
         return Journal(self.out, line.name, line.check, line.shown, self.seed, self.device, self.share)
 
     def _finding(self, workers: Workers, display: Display, line: Line) -> Finding:
-        display.start(line.name)
         journal = self._journal(line)
         # A subject's code may have changed since, in any file, so its verdicts are never taken up again.
         if not line.arguments.get("subject") and (finding := journal.finding()):
-            display.resume(line.name, "its verdict")
+            display.console.print(f"{line.name}: resuming with its verdict from an earlier run")
         else:
             context = Context(line.name, self.seed, self.share, self.device)
             if line.spreads:
@@ -164,5 +174,4 @@ class Run:
             )
             if outcome:
                 journal.save_finding(finding)
-        display.finish(line.name, finding.passed)
         return finding

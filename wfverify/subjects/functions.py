@@ -5,7 +5,7 @@ import subprocess
 import sys
 import traceback
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial, reduce
 from pathlib import Path
@@ -81,16 +81,17 @@ def name_of(function: Callable[..., Any]) -> str:
     return getattr(function, "__name__", "function")
 
 
-def call(function: Callable[..., Any], arguments: dict[str, Any], *shapes: tuple[int, ...]) -> np.ndarray:
-    """The function's result on the host, in one of these shapes. Arguments go by position, and arrays as copies."""
-    copies = [value.copy() if isinstance(value, np.ndarray) else value for value in arguments.values()]
-    return result_of(lambda: function(*copies), function, arguments, *shapes)
+def draws_of(draw: Callable[..., Any], x0: Sequence[float], size: int, seed: int, **time: float) -> np.ndarray:
+    """`draw(x0, time, size, seed)` on the host, with a row for each draw. Of two letters, the first is enough."""
+    arguments = {"x0": x0, **time, "size": size, "seed": seed}
+    shapes = [(size, len(x0)), *([(size,), (size, 1)] if len(x0) == 2 else [])]
+    return result_of(lambda: draw(np.array(x0), *time.values(), size, seed), draw, arguments, *shapes).reshape(size, -1)
 
 
 def result_of(
     run: Callable[[], Any], function: Callable[..., Any], arguments: dict[str, Any], *shapes: tuple[int, ...]
 ) -> np.ndarray:
-    """The same for `run()`, which calls the function with these arguments in some form."""
+    """The result of `run()`, which calls the function with these arguments: on the host, in one of these shapes."""
     try:
         result = run()
     except (Exception, SystemExit) as error:

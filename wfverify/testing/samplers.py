@@ -90,7 +90,7 @@ def assert_sampler(
             "give tau and selection for the diffusion, or copies, generations and fitness for a finite chain"
         )
     spelled = None if epochs is None else ",".join(f"{start:.12g}:{size:.12g}" for start, size in epochs) or None
-    options = {"sample-size": sample_size, "fitness": fitness, "selection": selection, "epochs": spelled}
+    options = {"sample_size": sample_size, "fitness": fitness, "selection": selection, "epochs": spelled}
     repeat = repeat_of(draw, **options, draws=draws, tolerance=tolerance or None, seed=seed or None)
     findings = functions.check_sampler(
         draw,

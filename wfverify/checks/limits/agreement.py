@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from wfverify import MarkovChain, negative_elbo, plots
+from wfverify.checks.bounds import student
 from wfverify.checks.context import Context
 from wfverify.checks.judge import judge
 from wfverify.checks.limits.cases import (
@@ -16,7 +17,6 @@ from wfverify.checks.limits.cases import (
     ZipfText,
     markov_sequences,
     sticky_chain,
-    t_critical,
     uneven_letters,
 )
 from wfverify.checks.limits.quadrature import NEGLIGIBLE, Quadrature
@@ -123,7 +123,7 @@ def _agreement(
         for process in built
     ]
     # Half as much again as the critical distance leaves room for the estimate's own error.
-    detectable = [1.5 * t_critical(context.false_alarm / len(built), each.freedom) * each.stderr for each in estimates]
+    detectable = [1.5 * student(each.freedom, context.false_alarm / len(built)) * each.stderr for each in estimates]
     tests = [
         Estimates(
             each.mean,

@@ -6,7 +6,6 @@ from typing import Annotated, Any
 
 import numpy as np
 from pydantic import AfterValidator, Field
-from scipy.special import stdtrit
 
 from wfverify import MarkovChain
 from wfverify.backends.placement import locate
@@ -84,11 +83,6 @@ def imperfect(features: Any) -> Any:
     """A fixed predictor that is wrong in two ways: its prior is not the data's, and it overrates its own evidence."""
     with locate(features) as device:
         return 0.5 * features + device.take(np.linspace(-0.6, 0.6, features.shape[-1]))
-
-
-def t_critical(significance: float, freedom: float) -> float:
-    """The two-sided critical value of Student's t: by how many standard errors a mean may be off."""
-    return float(-stdtrit(freedom, significance / 2))
 
 
 def uneven_letters(letters: int) -> np.ndarray:

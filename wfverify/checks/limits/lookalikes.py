@@ -9,9 +9,10 @@ from pydantic import Field
 from scipy.special import ndtr
 
 from wfverify import Discrete, Gaussian, WrightFisher, plots, rates
+from wfverify.checks.bounds import student
 from wfverify.checks.context import Context, to_host
 from wfverify.checks.judge import judge
-from wfverify.checks.limits.cases import decay_rate, t_critical
+from wfverify.checks.limits.cases import decay_rate
 from wfverify.checks.measurements import Counts, Estimates, Values
 from wfverify.checks.parameters import Draws, Point, Positive, Psi
 from wfverify.checks.planted import ScaledTime, WrongTimeChange
@@ -53,7 +54,7 @@ def argmax_differs(
     # By the delta method, with the errors of the two finest grids added in full.
     growth_stderr = np.sum((jumps[0].std(axis=1) / means[0])[-2:]) / np.log(4) / np.sqrt(draws)
     # Any wider, and a count of changes that does not grow at all would pass.
-    powered = 0.05 + t_critical(context.false_alarm / 4, draws - 1) * growth_stderr < 0.5
+    powered = 0.05 + student(draws - 1, context.false_alarm / 4) * growth_stderr < 0.5
 
     marginals, changes = [plots.curve("exact", times[shown], right[shown])], []
     for name, count, mean in zip(paths, counts, means, strict=True):
@@ -124,10 +125,10 @@ def stick_breaking_differs(
     def first_stick(v: np.ndarray, speed: float = 1) -> np.ndarray:
         return stick_density(v, x0[0], alpha[0], psi - alpha[0], speed * tau)
 
-    def sticks(x: np.ndarray, speed: float = 1) -> np.ndarray:
-        left = 1 - x[..., 0]
-        second = stick_density(x[..., 1] / left, x0[1] / (1 - x0[0]), alpha[1], alpha[2], speed * tau)
-        return first_stick(x[..., 0]) * second / left
+    def sticks(first: np.ndarray, second: np.ndarray, speed: float = 1) -> np.ndarray:
+        """The density of the point at which the two sticks have these lengths."""
+        later = stick_density(second, x0[1] / (1 - x0[0]), alpha[1], alpha[2], speed * tau)
+        return first_stick(first) * later / (1 - first)
 
     def density(process: WrightFisher, x: np.ndarray, start: list[float]) -> np.ndarray:
         return np.exp(to_host(context.under_test(process).logpdf(context.take(x), start, tau)))
@@ -138,14 +139,14 @@ def stick_breaking_differs(
     x = np.stack(np.broadcast_arrays(v[:, None], np.outer(1 - v, v), np.outer(1 - v, 1 - v)), axis=-1)
     areas, ours = np.outer(weights * (1 - v), weights), density(three, x, x0)
     speeds = 2 ** (np.arange(-4, 13) / 4)
-    distances = np.array([np.sum(areas * np.abs(ours - sticks(x, speed))) / 2 for speed in speeds])
+    distances = np.array([np.sum(areas * np.abs(ours - sticks(v[:, None], v, speed))) / 2 for speed in speeds])
 
     centres = (np.arange(48) + 0.5) / 48
     first, second = np.meshgrid(centres, centres)
     inside = first + second < 0.995
     points = np.c_[first[inside], second[inside], 1 - first[inside] - second[inside]]
     maps = np.full((2, *inside.shape), np.nan)
-    maps[:, inside] = density(three, points, x0), sticks(points)
+    maps[:, inside] = density(three, points, x0), sticks(points[:, 0], points[:, 1] / (1 - points[:, 0]))
     triangle = partial(Heatmap, x=[*centres], y=[*centres], value_label="density", triangle=True)
     triangles = [
         triangle(title=f"{name}, C = 3", values=values.tolist(), value_range=(0, np.nanmax(maps)))

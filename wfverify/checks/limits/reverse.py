@@ -10,9 +10,10 @@ from scipy.linalg import expm
 
 import wfverify
 from wfverify import plots
+from wfverify.checks.bounds import student
 from wfverify.checks.context import Context, to_host
 from wfverify.checks.judge import judge
-from wfverify.checks.limits.cases import Ergodic, StepCounts, sticky_chain, t_critical, uneven_letters
+from wfverify.checks.limits.cases import Ergodic, StepCounts, sticky_chain, uneven_letters
 from wfverify.checks.measurements import Estimates
 from wfverify.checks.parameters import Draws, Positive
 from wfverify.checks.planted import RandomLetters, StuckPositions
@@ -46,7 +47,7 @@ def reverse_steps(
         distances.append(truth[:: letters + 1].sum() - repeats.mean())
         errors.append(repeats.std(ddof=1) / np.sqrt(sequences))
     level = context.false_alarm / (len(steps) + truth.size)
-    found, margin = np.array(distances), t_critical(level, sequences - 1) * np.array(errors)
+    found, margin = np.array(distances), student(sequences - 1, level) * np.array(errors)
 
     span = np.log(steps[-1] / steps[0])
     order = np.log(abs(found[0] / found[-1])) / span

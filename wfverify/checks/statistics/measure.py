@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from wfverify import plots
 from wfverify.backends.placement import locate
 from wfverify.checks import bounds
 from wfverify.checks.context import LEAST_ROWS, Chunk, Context, Summary
@@ -15,7 +16,7 @@ from wfverify.checks.measurements import Measurement, Violations
 from wfverify.checks.sources import Source
 from wfverify.checks.statistics.marginals import Marginal, cdf_counts, group_name
 from wfverify.checks.statistics.moments import TrueMoments, centred_sums
-from wfverify.results import CDF_GAP, Curve, Figure, Outcome, Plot
+from wfverify.results import CDF_GAP, Figure, Outcome
 from wfverify.subjects.rounding import Precision
 from wfverify.truth.laws import Group, Law
 
@@ -82,14 +83,6 @@ class Summariser:
         return summary
 
 
-def summariser_for(
-    source: Source, law: Law, precision: Precision, extra: Extra | None = None, groups: list[Group] | None = None
-) -> Summariser:
-    groups = groups or law.groups()
-    moments = TrueMoments.of(law.moments, groups) if law.moments else None
-    return Summariser(source, law.letters, precision, groups, [law.edges(group) for group in groups], moments, extra)
-
-
 def measure(
     context: Context,
     source: Source,
@@ -99,7 +92,9 @@ def measure(
     extra: Extra | None = None,
     groups: list[Group] | None = None,
 ) -> "Sample":
-    summariser = summariser_for(source, law, precision, extra, groups)
+    groups = groups or law.groups()
+    moments = TrueMoments.of(law.moments, groups) if law.moments else None
+    summariser = Summariser(source, law.letters, precision, groups, list(map(law.edges, groups)), moments, extra)
     return Sample(law, summariser, draws, context.total(summariser, draws, width=law.letters))
 
 
@@ -158,14 +153,10 @@ class Sample:
 
     def _figure(self, significance: float, tolerance: float) -> Figure:
         level = np.linspace(0, 1, 41)
-        low, high = bounds.chernoff_interval(level, self.draws, significance)
-        band = (low - level - tolerance).round(10).tolist(), (high - level + tolerance).round(10).tolist()
-        curves = [Curve(label="allowed", x=level.tolist(), y=[0] * 41, low=band[0], high=band[1], style="dashed")]
+        band = (bounds.bernstein(self.draws, level * (1 - level), 1, significance) + tolerance).round(10)
+        curves = [plots.curve("allowed", level, 0, "dashed", low=-band, high=band)]
         for m in sorted(self.marginals, key=lambda m: -np.abs(m.gaps).max())[:4]:
-            truth = (m.counts / m.draws - m.gaps).round(6)
-            curves.append(Curve(label=group_name(m.group), x=truth.tolist(), y=m.gaps.round(10).tolist()))
-        return Figure(
-            title="The draws' CDFs against the truth",
-            caption="Right draws stay inside the band. One hump means a shift, and an S shape a wrong spread.",
-            panels=[Plot(x_label="true CDF", y_label="draws' CDF − true CDF", curves=curves)],
-        )
+            curves.append(plots.curve(group_name(m.group), (m.counts / m.draws - m.gaps).round(6), m.gaps.round(10)))
+        caption = "Right draws stay inside the band. One hump means a shift, and an S shape a wrong spread."
+        panel = plots.panel("true CDF", "draws' CDF − true CDF", curves)
+        return plots.figure("The draws' CDFs against the truth", caption, panel)

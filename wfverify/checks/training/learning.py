@@ -8,12 +8,13 @@ import torch
 from pydantic import Field
 
 from wfverify import compare_predictors, plots
+from wfverify.checks.bounds import student
 from wfverify.checks.context import Context, Device, spread
 from wfverify.checks.judge import judge
-from wfverify.checks.limits.cases import NATS, t_critical
+from wfverify.checks.limits.cases import NATS
 from wfverify.checks.measurements import Estimates, Values
 from wfverify.checks.parameters import Draws, Positive
-from wfverify.checks.training.models import DEFAULT_STEPS, TrainingSteps, gaps, trained
+from wfverify.checks.training.models import DEFAULT_STEPS, TrainingSteps, trained
 from wfverify.results import Figure, Outcome
 from wfverify.train.model import LIMITS, Model, Settings, process_of
 from wfverify.train.sequences import SOURCE
@@ -60,10 +61,10 @@ def learns_likelihood(
         Estimates(plain, np.hypot(plain_error, gap_error), freedom, gap, name=differences),
         significance=context.false_alarm,
         note=f"after {steps:,} steps ({run.seconds:.0f} s), the gaps are {listed}",
-        noise=t_critical(context.false_alarm / (2 * len(LIMITS)), freedom) * gap_error.max(),
+        noise=student(freedom, context.false_alarm / (2 * len(LIMITS))) * gap_error.max(),
         draws=len(LIMITS) * draws,
         tables=[table],
-        figures=[_learning_curves(context, run.snapshots, min(draws, CURVE_DRAWS), tolerance)],
+        figures=[_learning_curves(context, run.snapshots, min(draws // 8, CURVE_DRAWS), tolerance)],
     )
 
 
@@ -78,7 +79,7 @@ def _excesses(context: Context, model: Model, draws: int) -> list:
 
 
 def _learning_curves(context: Context, snapshots: list[Model], draws: int, tolerance: float) -> Figure:
-    steps, values = [model.step for model in snapshots], [gaps(each, draws, context.rng) for each in snapshots]
+    steps, values = [model.step for model in snapshots], [_excesses(context, each, draws)[0] for each in snapshots]
     curves = [plots.curve(limit, steps, y) for limit, y in zip(LIMITS, np.transpose(values), strict=True)]
     curves.append(plots.curve("tolerance", [steps[0], steps[-1]], tolerance, "dashed"))
     caption = "The three gaps differ while the network is imperfect, and should close as it learns."
@@ -100,7 +101,7 @@ def limits_transfer(
     runs = [Settings(processes=mix, steps=steps, seed=first + seed) for mix in mixes for seed in range(seeds)]
     found = np.reshape(context.map(partial(_train_and_score, draws, context.device), runs), (len(mixes), seeds, -1))
     means = found.mean(axis=1)
-    margins = t_critical(0.05, seeds - 1) * found.std(axis=1, ddof=1) / seeds**0.5
+    margins = student(seeds - 1, 0.05) * found.std(axis=1, ddof=1) / seeds**0.5
     cells = np.char.mod("%.4f ± ", means) + np.char.mod("%.4f", margins)
     table = plots.table(
         "Trained in one limit or on the mix, evaluated in each",
@@ -122,5 +123,5 @@ def limits_transfer(
     )
 
 
-def _train_and_score(draws: int, device: Device, settings: Settings) -> np.ndarray:
-    return gaps(trained.__wrapped__(settings, device).model, draws, np.random.default_rng([settings.seed, 0, 1]))
+def _train_and_score(draws: int, device: Device, settings: Settings) -> list[float]:
+    return _excesses(Context("transfer", settings.seed), trained.__wrapped__(settings, device).model, draws)[0]

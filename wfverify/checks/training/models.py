@@ -1,4 +1,4 @@
-"""Networks trained on the built-in source, and their distance from its exact predictor."""
+"""Networks trained on the built-in source."""
 
 import copy
 import time
@@ -10,9 +10,8 @@ import numpy as np
 from pydantic import Field
 
 from wfverify.checks.context import Device
-from wfverify.train.evaluation import evaluate
 from wfverify.train.loop import Training
-from wfverify.train.model import LIMITS, Model, Settings, choose_device
+from wfverify.train.model import Model, Settings, choose_device
 
 TrainingSteps = Annotated[int, Field(ge=1, le=10**7)]
 DEFAULT_STEPS = Settings().steps
@@ -37,9 +36,3 @@ def trained(settings: Settings, device: Device) -> Trained:
         if training.model.step in marks:
             snapshots.append(Model(settings, copy.deepcopy(training.model.network), training.model.step))
     return Trained(training.model, time.perf_counter() - start, snapshots)
-
-
-def gaps(model: Model, draws: int, rng: np.random.Generator) -> np.ndarray:
-    """Negative ELBO less the exact predictor's, in each limit, on fresh sequences."""
-    found = evaluate(model, draws=draws, rng=rng).gaps
-    return np.array([found[limit].mean for limit in LIMITS])
