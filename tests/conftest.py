@@ -1,4 +1,5 @@
 import ctypes
+import itertools
 from importlib.util import find_spec
 
 import pytest
@@ -65,3 +66,23 @@ def real_gpu(card):
     if EMULATED:
         pytest.skip("needs a real GPU")
     return card
+
+
+@pytest.fixture
+def blank_figures(monkeypatch):
+    """For a test of a command's verdict, which takes less time than drawing its page's figures."""
+    monkeypatch.setattr("wfverify.report.figures.draw", lambda *_: b"")
+
+
+@pytest.fixture
+def one_form_of_call(monkeypatch):
+    """Each verdict on a method tries the next of the contract's forms of call, at the level that all would share."""
+    from wfverify.checks import subject
+
+    every_form, turns = subject.forms, itertools.count()
+
+    def forms(*arguments):
+        found = list(every_form(*arguments))
+        return [found[next(turns) % len(found)]]
+
+    monkeypatch.setattr(subject, "forms", forms)

@@ -40,6 +40,7 @@ def test_half_a_million_draws_tell_griffiths_from_exact(method, status):
 @pytest.mark.parametrize("spelling", ["%.6g", "%.6f", "%.3f", "%.8e", "%.18e"])
 @pytest.mark.parametrize("columns", [1, 2])
 @pytest.mark.parametrize(("x0", "tau"), [(0.5, 1), (0, 0.001)])
+@pytest.mark.usefixtures("blank_figures")
 def test_right_draws_pass_however_they_were_printed(spelling, columns, x0, tau):
     draws = WrightFisher(0.2, [0.5, 0.5]).sample([x0, 1 - x0], tau, 20_000, rng=2, dtype=np.float32)
     np.savetxt("draws.csv", draws[:, :columns], fmt=spelling, delimiter=",")
@@ -71,6 +72,7 @@ def test_bad_rows_fail_with_their_numbers():
 
 
 @pytest.mark.parametrize("form", ["counts", "frequencies", "both counts"])
+@pytest.mark.usefixtures("blank_figures")
 def test_a_finite_population(form):
     rng, counts = np.random.default_rng(4), np.full(20_000, 6)
     for _ in range(9):

@@ -96,6 +96,7 @@ def test_a_sample_of_the_diffusion_is_a_moran_chain(psi, tau, size):
 
 
 @pytest.mark.parametrize("form", ["counts", "frequencies", "both counts"])
+@pytest.mark.usefixtures("blank_figures")
 def test_a_sample_passes_once_stated_and_is_suggested_until_then(form):
     whole = simulate([0.5, 0.5], [200] * 40, 5000)[:, -1]
     counts = np.random.default_rng(1).hypergeometric(*whole.T, 50)
@@ -232,11 +233,13 @@ def long_paths():
 LONG_PATHS = "--x0 0.5 --copies 200 --generations 0..30"
 
 
+@pytest.mark.usefixtures("blank_figures")
 def test_a_thousand_right_paths_pass():
     assert check(long_paths(), LONG_PATHS).exit_code == 0
 
 
 @pytest.mark.parametrize("generation", [3, 16, 29])
+@pytest.mark.usefixtures("blank_figures")
 def test_one_step_that_joins_unrelated_paths_fails(generation):
     paths = long_paths().copy()
     paths[:, generation:] = paths[::-1, generation:]
@@ -246,6 +249,7 @@ def test_one_step_that_joins_unrelated_paths_fails(generation):
 
 @pytest.mark.parametrize("value", [np.nan, 7.5, -1])
 @pytest.mark.parametrize(("rows", "generation", "status"), [(slice(None), 2, 2), (900, 2, 1), (900, 0, 2)])
+@pytest.mark.usefixtures("blank_figures")
 def test_every_value_of_a_path_is_validated(value, rows, generation, status):
     paths = long_paths().copy()
     paths[rows, generation] = value

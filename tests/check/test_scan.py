@@ -67,7 +67,7 @@ def test_right_batches_pass(psi, pi, dtype, starts):
     assert judged(lambda start, tau, seed: call(start, tau, rng=seed, dtype=dtype), wf, **options).passed
 
 
-def test_right_batches_seldom_fail_even_a_loose_alarm():
+def test_right_batches_seldom_fail_even_a_loose_alarm(one_form_of_call):
     contexts = [Context(str(number), false_alarm=0.2) for number in range(30)]
     assert sum(not judged(right, context=context, draws=4096).passed for context in contexts) <= 6
 

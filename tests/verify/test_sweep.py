@@ -84,7 +84,7 @@ def test_independent_values_seldom_fail_even_a_loose_level(change):
 
 @pytest.mark.parametrize("method", ["noise", "reverse_step"])
 @pytest.mark.parametrize("process", [Discrete(rates.absorbing(3)), Gaussian.limit_of(rates.uniform(3))], ids=str)
-def test_right_methods_seldom_fail_even_a_loose_level(process, method):
+def test_right_methods_seldom_fail_even_a_loose_level(process, method, one_form_of_call):
     request = Request(dtype="float64", tau=[0.1, 0.3, 1], draws=8000)
     outcomes = [judge_method(Context(method, seed, 0.2), process, process, method, request) for seed in range(40)]
     assert within_level(outcomes, 0.2)

@@ -2,6 +2,7 @@
 
 import base64
 from collections.abc import Mapping
+from functools import cache
 
 import jinja2
 
@@ -12,8 +13,8 @@ from wfverify.report.speed_figures import speed_figures
 from wfverify.results import Figure, Results
 
 
-def page(accuracy: Mapping[str, Results], timings: speed.Runs) -> str:
-    """The report of one run, or of several side by side under their labels."""
+@cache
+def _template() -> jinja2.Template:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("wfverify.report", "."),
         autoescape=True,
@@ -22,13 +23,18 @@ def page(accuracy: Mapping[str, Results], timings: speed.Runs) -> str:
         lstrip_blocks=True,
     )
     environment.globals.update(wording=wording, speed=speed, image=_image, ranges=ranges)
+    return environment.get_template("page.html.j2")
+
+
+def page(accuracy: Mapping[str, Results], timings: speed.Runs) -> str:
+    """The report of one run, or of several side by side under their labels."""
     groups = by_claim(accuracy)
     troubled = [group for group in groups if not group.worst.passed]
     troubled.sort(key=lambda group: wording.severity(group.worst), reverse=True)
     tracks = {label: found for label, run in accuracy.items() if _spans_time(found := ranges.overview(run))}
     grids = {label: grid for label, run in accuracy.items() if len((grid := Grid.of(run)).cells) > 2}
     names = [name for group in groups for name in group.checks]
-    return environment.get_template("page.html.j2").render(
+    return _template().render(
         runs=accuracy,
         groups=troubled + [group for group in groups if group.worst.passed],
         troubled=troubled,

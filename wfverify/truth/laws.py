@@ -7,7 +7,7 @@ from functools import cache
 from typing import Any, ClassVar, Protocol
 
 import numpy as np
-from scipy.special import betainc, betaincc, betaincinv, gammaln
+from scipy.special import betainc, betaincinv, gammaln
 
 from wfverify import reference
 from wfverify.truth.lineages import DIGITS, Lineages, lineage_weights
@@ -176,5 +176,5 @@ def _cdf_given_lineages(t: np.ndarray, m: int, start: float, a: float, b: float)
     log_terms = np.outer(log_t, powers) + np.outer(np.log1p(-t), other_powers)
     log_terms += gammaln(a + b + m) - gammaln(powers + 1) - gammaln(other_powers + 1)
     # The floor keeps exp away from subnormal numbers, which are slow.
-    terms = np.exp(np.maximum(log_terms, -600)) * betaincc(counts + 1, m - counts, start)
+    terms = np.exp(np.maximum(log_terms, -600)) * (1 - betainc(counts + 1, m - counts, start))
     return np.where(certain, 1, last + stride * terms.sum(axis=1))

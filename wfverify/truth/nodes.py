@@ -91,7 +91,9 @@ def _gaussian(given: Parameters, tau: float) -> Nodes:
     means, deviation = np.exp(-tau) * given.embedding, np.sqrt(-np.expm1(-2 * tau))
     step = deviation / 5
     window = np.array([*product(range(-40, 41), repeat=dimensions)])
-    x = step * np.unique((np.round(means / step)[:, None] + window).reshape(-1, dimensions), axis=0)
+    cells = (np.round(means / step)[:, None] + window).reshape(-1, dimensions)
+    # As one complex number, a cell sorts far quicker than as a row.
+    x = step * cells[np.unique(cells @ np.array([1, 1j])[:dimensions], return_index=True)[1]]
 
     def weights(mean: np.ndarray, scale: float) -> np.ndarray:
         return (
