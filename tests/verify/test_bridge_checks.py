@@ -23,7 +23,7 @@ CASES = {
     ),
     "letters": (bridges.generated_letters, RARE),
     "moran-letters": (bridges.generated_letters, {**RARE, "copies": 20}),
-    "selected": (selection.selected_law, {**TWO, "tau": 0.04, "selection": [20, 0], "draws": 20_000}),
+    "selected": (selection.selected_law, {**TWO, "tau": 0.3, "selection": [20, 0], "draws": 20_000}),
     "epochs": (
         selection.selected_law,
         {**TWO, "tau": 0.3, "selection": [[2, 3], [3, 0]], "epochs": [[0.1, 0.1], [0.12, 1.5]], "stops": 2},
@@ -85,7 +85,6 @@ def selection_doubled(monkeypatch):
 
 def bound_too_low(monkeypatch):
     monkeypatch.setattr(Selected, "phi_range", property(lambda selected: (0.0, 1e-9)))
-    monkeypatch.setattr(Selected, "tilted", property(lambda selected: (0.04, -1e3, 1.0)))
 
 
 def epochs_ignored(monkeypatch):

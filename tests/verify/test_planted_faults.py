@@ -129,10 +129,11 @@ def stops_a_tenth_early(right, wf, start, tau, **options):
     ],
     ids=lambda value: getattr(value, "__name__", value),
 )
-def test_the_default_suite_catches_a_faulty_sampler(plant, fault, name):
+def test_the_default_suite_catches_a_faulty_sampler(plant, fault, name, monkeypatch):
     assert name in {line.name for line in suite.load(["default"]).lines}
     plant(fault)
-    assert not outcome_of(name).passed
+    monkeypatch.setattr("wfverify.checks.verdict.likely_cause", lambda *_: "")  # Slow, and tested on its own.
+    assert outcome_of(name).status == "fail"
 
 
 def test_a_faulty_sde_is_not_near_the_truth(plant):
