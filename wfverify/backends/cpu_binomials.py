@@ -4,7 +4,7 @@ import numpy as np
 from numpy import float64, int32, uint64
 from scipy.special import gammaln
 
-from wfverify.backends.cpu_blocks import fill_pending_words, note_rejected, store_accepted, whole_vectors
+from wfverify.backends.cpu_blocks import Block, fill_pending_words, note_rejected, store_accepted, whole_vectors
 from wfverify.kernels.binomial import (
     HEAVIER,
     INVERSION_STEPS,
@@ -18,7 +18,7 @@ from wfverify.kernels.binomial import (
     log_odds_power,
 )
 from wfverify.kernels.philox import SPLIT
-from wfverify.kernels.primitives import REJECTED, Array, Index, Key, log, max, min
+from wfverify.kernels.primitives import REJECTED, Array, Index, log, max, min
 from wfverify.kernels.variates import uniform
 
 LOG_FACTORIALS = gammaln(np.arange(1.0, 2**15 + 1))
@@ -26,22 +26,11 @@ SQUEEZE_FROM = 1000.0  # With fewer trials the squeeze accepts too little to rep
 SPARE_ROWS = 10
 
 
-def gather(
-    key: Key,
-    first: Index,
-    count: Index,
-    turn: Index,
-    attempt: Index,
-    pending: Array,
-    n: Array,
-    p: Array,
-    words: Array,
-    spare: Array,
-) -> None:
-    fill_pending_words(key, first, count, SPLIT + turn, attempt, pending, words)
+def gather(block: Block, count: Index, turn: Index, attempt: Index, n: Array, p: Array) -> None:
+    fill_pending_words(block, count, SPLIT + turn, attempt)
     for j in range(whole_vectors(count)):
-        point = pending[uint64(min(j, count - 1))]
-        spare[0, j], spare[1, j] = n[point], p[point]
+        point = block.pending[uint64(min(j, count - 1))]
+        block.spare[0, j], block.spare[1, j] = n[point], p[point]
 
 
 def invert(width: Index, words: Array, spare: Array) -> None:
@@ -88,19 +77,9 @@ def attempt_rejection(width: Index, tabulated: bool, words: Array, spare: Array)
         results[j] = max(min(k[j], np.inf if height[j] <= 0.0 else REJECTED), REJECTED)
 
 
-def fill_binomials(
-    key: Key,
-    first: Index,
-    size: Index,
-    turn: Index,
-    n: Array,
-    p: Array,
-    words: Array,
-    pending: Array,
-    spare: Array,
-    counts: Array,
-) -> None:
+def fill_binomials(block: Block, turn: Index, n: Array, p: Array, counts: Array) -> None:
     """`counts` has one row."""
+    _, _, size, words, pending, spare = block
     width = whole_vectors(size)
     marks, results = spare[3], spare[2]
     many = beyond_table = 0
@@ -112,28 +91,26 @@ def fill_binomials(
         beyond_table += n[j] >= len(LOG_FACTORIALS)
     count = note_rejected(marks, size, 0, pending, 0)
     if count > 0:
-        gather(key, first, count, turn, 0, pending, n, p, words, spare)
+        gather(block, count, turn, 0, n, p)
         invert(whole_vectors(count), words, spare)
         store_accepted(results, count, pending, counts)
     count = note_rejected(counts[0], size, 0, pending, 0) if count < size else 0
     if count > 0 and 2 * many > width:
-        gather(key, first, count, turn, 0, pending, n, p, words, spare)
+        gather(block, count, turn, 0, n, p)
         for j in range(whole_vectors(count)):
             results[j] = binomial_squeeze(spare[0, j], spare[1, j], words[0, j], words[1, j], words[2, j], words[3, j])
         count = store_accepted(results, count, pending, counts)
     attempt = 0
     while count > 0:
-        gather(key, first, count, turn, attempt, pending, n, p, words, spare)
+        gather(block, count, turn, attempt, n, p)
         attempt_rejection(whole_vectors(count), beyond_table == 0, words, spare)
         count = store_accepted(results, count, pending, counts)
         attempt += 1
 
 
-def split_counts(
-    key: Key, first: Index, size: Index, n: Array, words: Array, pending: Array, spare: Array, cells: Array
-) -> None:
+def split_counts(block: Block, n: Array, cells: Array) -> None:
     """Replace the weights in `cells` by counts."""
-    width = whole_vectors(size)
+    width, spare = whole_vectors(block.size), block.spare
     counts, p, left, rest, top, largest = spare[5:6], spare[6], spare[7], spare[8], spare[9], spare[0]
     for j in range(width):
         left[j], rest[j] = n[j], 0.0
@@ -153,7 +130,7 @@ def split_counts(
             share = max(row[j] * (1.0 if turn < top[j] else 0.0), next_row[j] * (0.0 if turn < top[j] else 1.0))
             p[j] = share / rest[j]
             rest[j] -= share
-        fill_binomials(key, first, size, turn, left, p, words, pending, spare, counts)
+        fill_binomials(block, turn, left, p, counts)
         for j in range(width):
             row[j] = counts[0, j]
             left[j] -= counts[0, j]

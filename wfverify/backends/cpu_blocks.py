@@ -7,6 +7,8 @@ A loop never keeps an element by writing it back under a condition. LLVM makes t
 times slower on AMD processors.
 """
 
+from typing import NamedTuple
+
 from numpy import int64, uint32, uint64
 
 from wfverify.backends.vector_memory import lowest_bit, rejected_bits
@@ -16,7 +18,18 @@ from wfverify.kernels.primitives import REJECTED, Array, Index, Key, min
 VECTOR = 8
 LONGEST_BLOCK = 256
 MOST_PENDING = 3 * (LONGEST_BLOCK + VECTOR)
-LISTED = False  # A constant of a compilation: `first` is an array of the block's elements, which need not be in order.
+LISTED = False  # A constant of a compilation: a block's `first` is an array of all its elements, in any order.
+
+
+class Block(NamedTuple):
+    """`size` points from the element `first` on, with scratch: rows for a call's four words, a list, and spare rows."""
+
+    key: Key
+    first: Index
+    size: Index
+    words: Array
+    pending: Array
+    spare: Array
 
 
 def block_size(points: Index, letters: Index) -> tuple[Index, Index]:
@@ -30,10 +43,7 @@ def whole_vectors(count: Index) -> Index:
 
 
 def element_of(first: Index, point: Index) -> Index:
-    if LISTED:
-        return first[uint64(point)]
-    else:
-        return first + point
+    return first[uint64(point)] if LISTED else first + point
 
 
 def fill_words(key: Key, first: Index, width: Index, substream: Index, attempt: Index, words: Array) -> None:
@@ -41,10 +51,9 @@ def fill_words(key: Key, first: Index, width: Index, substream: Index, attempt: 
         words[0, j], words[1, j], words[2, j], words[3, j] = philox(key, element_of(first, j), substream, attempt)
 
 
-def fill_pending_words(
-    key: Key, first: Index, count: Index, substream: Index, attempt: Index, pending: Array, words: Array
-) -> None:
+def fill_pending_words(block: Block, count: Index, substream: Index, attempt: Index) -> None:
     """A pending cell has its letter in the high 16 bits and its point in the low 16. Two letters share a substream."""
+    key, first, _, words, pending, _ = block
     if LISTED:  # In the loop below, these loads would stop its vectors.
         for j in range(whole_vectors(count)):
             element = first[pending[uint64(min(j, count - 1))] & uint32(0xFFFF)]

@@ -4,6 +4,7 @@ from numpy import int64, uint32, uint64
 
 from wfverify.backends.cpu_blocks import (
     VECTOR,
+    Block,
     element_of,
     fill_pending_words,
     fill_words,
@@ -67,14 +68,12 @@ def squeeze_gammas(shapes: Array, half_squares: Array, odd: bool, words: Array, 
             values[j] = gamma_squeeze(shapes[j], half_squares[j], False, words[1, j], tests[j])
 
 
-def settle_gammas(
-    key: Key, first: Index, count: Index, pending: Array, shapes: Array, words: Array, spare: Array, values: Array
-) -> None:
+def settle_gammas(block: Block, count: Index, shapes: Array, values: Array) -> None:
     """Give the full test to the cells that the squeeze left, then further attempts until none is left."""
-    results, half_squares = spare[0], spare[1]
+    words, pending, results, half_squares = block.words, block.pending, block.spare[0], block.spare[1]
     attempt = 0
     while count > 0:
-        fill_pending_words(key, first, count, GAMMA, attempt, pending, words)
+        fill_pending_words(block, count, GAMMA, attempt)
         fill_half_squares(words, whole_vectors(count), half_squares)
         for j in range(whole_vectors(count)):
             cell = pending[uint64(min(j, count - 1))]
@@ -86,11 +85,9 @@ def settle_gammas(
         attempt += 1
 
 
-def fill_gammas(
-    key: Key, first: Index, size: Index, shapes: Array, words: Array, pending: Array, spare: Array, values: Array
-) -> None:
-    width = whole_vectors(size)
-    count = 0
+def fill_gammas(block: Block, shapes: Array, values: Array) -> None:
+    key, first, size, words, pending, spare = block
+    width, count = whole_vectors(size), 0
     for even in range(0, len(values), 2):
         fill_words(key, first, width, GAMMA + (even >> 1), 0, words)
         fill_half_squares(words, width, spare[1])
@@ -98,35 +95,25 @@ def fill_gammas(
             squeeze_gammas(shapes[letter], spare[1], letter > even, words, width, values[letter])
             count = note_rejected(values[letter], size, letter, pending, count)
         if count + 2 * size + VECTOR > len(pending) or even + 2 >= len(values):
-            settle_gammas(key, first, count, pending, shapes, words, spare, values)
+            settle_gammas(block, count, shapes, values)
             count = 0
 
 
-def fill_own_gammas(
-    key: Key, first: Index, size: Index, m: Array, words: Array, pending: Array, spare: Array, own: Array
-) -> None:
+def fill_own_gammas(block: Block, m: Array, own: Array) -> None:
     """Point j's variate is `own[j & 1, j >> 1]`. `first` is even."""
+    key, first, size, words, pending, spare = block
     pairs, shapes = (size + 1) >> 1, spare[2:4]
     for j in range(whole_vectors(pairs)):
         shapes[0, j], shapes[1, j] = own_shape(m[2 * j]), own_shape(m[2 * j + 1])
-    fill_gammas(key, first >> 1, pairs, shapes, words, pending, spare, own)
+    fill_gammas(Block(key, first >> 1, pairs, words, pending, spare), shapes, own)
 
 
-def settle_small_gammas(
-    key: Key,
-    first: Index,
-    count: Index,
-    pending: Array,
-    shapes: Array,
-    logs: bool,
-    words: Array,
-    spare: Array,
-    values: Array,
-) -> None:
+def settle_small_gammas(block: Block, count: Index, shapes: Array, logs: bool, values: Array) -> None:
+    key, first, _, words, pending, spare = block
     results, depths, letters = spare[0], spare[1], len(values)
     attempt = 0
     while count > 0:
-        fill_pending_words(key, first, count, SMALL_GAMMA, attempt, pending, words)
+        fill_pending_words(block, count, SMALL_GAMMA, attempt)
         for j in range(whole_vectors(count)):
             a, b, c, d = words[0, j], words[1, j], words[2, j], words[3, j]
             odd = pending[j] & uint32(1 << 16) != 0
@@ -143,18 +130,9 @@ def settle_small_gammas(
         attempt += 1
 
 
-def fill_small_gammas(
-    key: Key,
-    first: Index,
-    size: Index,
-    shapes: Array,
-    logs: bool,
-    words: Array,
-    pending: Array,
-    spare: Array,
-    values: Array,
-) -> None:
+def fill_small_gammas(block: Block, shapes: Array, logs: bool, values: Array) -> None:
     """The shares of `kernels.points.small_shares`."""
+    key, first, size, words, pending, spare = block
     depths, roots, excess, letters, width = spare[0], spare[1], spare[2], len(values), whole_vectors(size)
     count = 0
     for letter in range(letters):
@@ -177,5 +155,5 @@ def fill_small_gammas(
                 row[j] = small_squeeze(alpha, depths[j], roots[j], excess[j], sources[j], tests[j], logs)
         count = note_rejected(row, size, letter, pending, count)
         if ((letter & 1 == 1) & (count + 2 * size + VECTOR > len(pending))) | (letter == letters - 1):
-            settle_small_gammas(key, first, count, pending, shapes, logs, words, spare, values)
+            settle_small_gammas(block, count, shapes, logs, values)
             count = 0

@@ -23,12 +23,11 @@ from wfverify.kernels.legs import (
     below_line,
     divisor_for,
     first_guesses,
-    newton_steps,
-    too_far,
+    newton_step,
 )
 from wfverify.kernels.lineage_weights import ROW_LENGTH, TABLE_TIME, bounded, bounding_line, growth, row_coefficient
 from wfverify.kernels.points import broadcast
-from wfverify.kernels.primitives import Array, Double, Index, Key, exp, log
+from wfverify.kernels.primitives import Array, Double, Index, Key, exp, log, max, min
 
 BLOCK = 264  # An odd number of vectors, so that rows do not evict each other.
 # By element, then by place in the list of those not yet settled or accepted.
@@ -76,15 +75,12 @@ def place_lines(legs: Index, size: Index, psi: Double, tables: tuple[Array, Arra
             w[MEAN + BLOCK + j] /= divisor
         moving = 0
         for j in range(width):
-            i_mean, i_room, i_curvature, i = w[MEAN + j], w[ROOM + j], w[CURVATURE + j], w[GUESS + j]
-            at = BLOCK + j
-            k_mean, k_room, k_curvature, k = w[MEAN + at], w[ROOM + at], w[CURVATURE + at], w[GUESS + at]
-            i_miss, k_miss = min(i_mean, i_room) - i, min(k_mean, k_room) - k
-            moves = too_far(i_miss, i_curvature, w[TIME + j]) | too_far(k_miss, k_curvature, w[TIME + at])
-            moves &= w[MOVE + j] > 0.0
-            i_step, k_step = newton_steps(i_miss, k_miss, i_mean, k_mean, i_curvature, k_curvature, w[DIVISOR + j])
+            k = BLOCK + j
+            early = (w[GUESS + j], w[ROOM + j], w[MEAN + j], w[CURVATURE + j], w[TIME + j])
+            late = (w[GUESS + k], w[ROOM + k], w[MEAN + k], w[CURVATURE + k], w[TIME + k])
             # A settled line is not read again, so its guess may wander.
-            w[GUESS + j], w[GUESS + at] = min(max(i + i_step, 0.0), i_room), min(max(k + k_step, 0.0), k_room)
+            moves, w[GUESS + j], w[GUESS + k] = newton_step(*early, *late, w[DIVISOR + j])
+            moves &= w[MOVE + j] > 0.0
             w[MOVE + j] = 1.0 if moves else 0.0
             moving += moves
         if moving == 0:

@@ -2,7 +2,7 @@
 
 from numpy import float64, int32, uint64
 
-from wfverify.backends.cpu_blocks import LISTED, element_of, fill_words, note_rejected, whole_vectors
+from wfverify.backends.cpu_blocks import LISTED, Block, element_of, fill_words, note_rejected, whole_vectors
 from wfverify.kernels.lineages import (
     ALIAS_COLUMNS,
     QUANTILE_TERMS,
@@ -29,27 +29,15 @@ SHARED_RUNS = 16  # With more runs of equal times in a block, it is quicker to s
 
 def fill_lineage_words(key: Key, first: Index, width: Index, substream: Index, words: Array) -> None:
     """Neighbours share a call, unless the elements are listed."""
-    if LISTED:
-        fill_words(key, first, width, substream, 0, words)
-    else:
-        fill_words(key, first >> 1, whole_vectors(width >> 1), substream, 0, words)
+    call, calls = (first, width) if LISTED else (first >> 1, whole_vectors(width >> 1))
+    fill_words(key, call, calls, substream, 0, words)
 
 
 def fill_from_alias(
-    key: Key,
-    first: Index,
-    size: Index,
-    times: Array,
-    equal: bool,
-    psi: Double,
-    switch_time: Double,
-    alias: Array,
-    words: Array,
-    rows: Array,
-    spare: Array,
-    counts: Array,
+    block: Block, times: Array, equal: bool, psi: Double, switch_time: Double, alias: Array, counts: Array
 ) -> None:
     """Counts for the times from `switch_time` on. The steps are apart so that no branch waits for the table."""
+    key, first, size, words, rows, spare = block
     gaps, width = spare[0], whole_vectors(size)
     row, gap = grid_row(max(times[0], switch_time), switch_time)
     if equal:
@@ -98,20 +86,10 @@ def fill_from_quantile(
 
 
 def fill_lineages(
-    key: Key,
-    first: Index,
-    size: Index,
-    times: Array,
-    psi: Double,
-    switch_time: Double,
-    alias: Array,
-    quantile: Array,
-    words: Array,
-    rows: Array,
-    spare: Array,
-    counts: Array,
+    block: Block, times: Array, psi: Double, switch_time: Double, alias: Array, quantile: Array, counts: Array
 ) -> None:
     """`first` is even. A time of 0 gets some harmless count, which the caller then ignores."""
+    key, first, size, words, _, spare = block
     width = whole_vectors(size)
     normals, coefficients = spare[5], spare[6]
     early = changes = 0
@@ -121,7 +99,7 @@ def fill_lineages(
         changes += times[j] != times[j + 1]
     if not GRIFFITHS:
         if early < width:
-            fill_from_alias(key, first, size, times, changes == 0, psi, switch_time, alias, words, rows, spare, counts)
+            fill_from_alias(block, times, changes == 0, psi, switch_time, alias, counts)
         if early == 0:
             return
     fill_lineage_words(key, first, width, LINEAGE_NORMAL, words)

@@ -7,7 +7,7 @@ of threads.
 from numpy import float64, uint32, uint64
 
 from wfverify.backends.cpu_binomials import SPARE_ROWS, split_counts
-from wfverify.backends.cpu_blocks import MOST_PENDING, VECTOR, block_size, fill_words, whole_vectors
+from wfverify.backends.cpu_blocks import MOST_PENDING, VECTOR, Block, block_size, fill_words, whole_vectors
 from wfverify.backends.cpu_gammas import fill_exponentials, fill_own_gammas, fill_small_gammas
 from wfverify.backends.cpu_lineages import fill_lineages
 from wfverify.backends.cpu_shares import normalise, shares_from_counts, unit_shares_from_points, write_rows
@@ -82,7 +82,7 @@ def draw_points(
 ) -> None:
     letters = len(shapes) // 2
     points = len(out) // letters
-    block, columns = block_size(points, letters)
+    most, columns = block_size(points, letters)
     integers = scratch(6, MOST_PENDING, uint32)
     doubles = scratch(2 + SPARE_ROWS, columns + VECTOR, float64)
     spare = scratch(6, MOST_PENDING, real)
@@ -93,21 +93,23 @@ def draw_points(
     inputs, others = scratch(letters, columns, real), scratch(letters, columns, real)
     split = scratch(letters, columns, float64)
     logs = (mode & LOGS) != 0
-    for first in range((start + block - 1) & -block, stop, block):
-        size = min(block, points - first)
+    for first in range((start + most - 1) & -most, stop, most):
+        size = min(most, points - first)
         width = whole_vectors(size)
         rows = out[first * letters :]
+        block = Block(key, first, size, words, pending, spare)
+        in_doubles = Block(key, first, size, words, pending, spare_doubles)
         if not COUNTED:
             fill_broadcast(times, 1, time_repeat, first, size, tau)
-            fill_lineages(key, first, size, tau, psi, switch_time, alias, quantile, words, pending, spare_doubles, m)
+            fill_lineages(in_doubles, tau, psi, switch_time, alias, quantile, m)
         if SMALL:
             fill_broadcast(starts, 1, start_repeat, first, size, tokens)
-            fill_small_gammas(key, first, size, shapes, logs, words, pending, spare, cells)
-            fill_own_gammas(key, first, size, m, words, pending, spare, own)
+            fill_small_gammas(block, shapes, logs, cells)
+            fill_own_gammas(block, m, own)
             for j in range(size):
                 cells[tokens[j], j] = with_own(cells[tokens[j], j], own[j & 1, j >> 1], m[j])
         elif UNIT:
-            fill_own_gammas(key, first, size, m, words, pending, spare, own)
+            fill_own_gammas(block, m, own)
             fill_exponentials(key, first, width, words, cells[: letters - 1], rows)
             if FROM_LETTERS:
                 fill_broadcast(starts, 1, start_repeat, first, size, tokens)
@@ -119,7 +121,7 @@ def draw_points(
                     last_row[j] = 1
             else:
                 fill_starts(starts, start_repeat, first, size, tokens, inputs)
-                unit_shares_from_points(key, first, size, own, words, spare, inputs, others, cells)
+                unit_shares_from_points(block, own, inputs, others, cells)
         else:
             if COUNTED:
                 fill_starts(starts, start_repeat, first, size, tokens, inputs)
@@ -130,11 +132,11 @@ def draw_points(
                         inputs[letter, j] = real(m[j]) if tokens[j] == letter else real(0)
             else:
                 fill_starts(starts, start_repeat, first, size, tokens, split)
-                split_counts(key, first, size, m, words, pending, spare_doubles, split)
+                split_counts(in_doubles, m, split)
                 for letter in range(letters):
                     for j in range(width):
                         inputs[letter, j] = split[letter, j]
-            shares_from_counts(key, first, size, shapes, mode, words, pending, spare, inputs, others, cells, rows)
+            shares_from_counts(block, shapes, mode, inputs, others, cells, rows)
         normalise(width, logs, spare_doubles[0], spare[1], factors, cells)
         write_rows(cells, factors, size, rows)
         if not COUNTED:
@@ -244,7 +246,7 @@ def draw_counts(
         size = min(block, points - first)
         fill_broadcast(trials, 1, trial_repeat, first, size, n)
         fill_starts(weights, weight_repeat, first, size, integers[4], cells)
-        split_counts(key, first, size, n, integers[:4], integers[4], spare, cells)
+        split_counts(Block(key, first, size, integers[:4], integers[4], spare), n, cells)
         for j in range(size):
             for letter in range(letters):
                 out[uint64((first + j) * letters + letter)] = cells[letter, j]

@@ -4,10 +4,10 @@ import numpy as np
 from numpy import int32, uint64
 
 from wfverify.backends.device import Device
-from wfverify.backends.vector_panels import read_four, split_octave, sum_layers
+from wfverify.backends.vector_memory import read_four, split_octave, sum_layers
 from wfverify.kernels.evidence import LOG_INPUT
 from wfverify.kernels.panels import BAND, BLOCK, CELLS, TERMS, TIME_TERMS, locate_coordinate, locate_time, unshift
-from wfverify.kernels.primitives import Array, Double, Index, real
+from wfverify.kernels.primitives import Array, Double, Index, min, real
 from wfverify.tables.panels import Panels
 
 

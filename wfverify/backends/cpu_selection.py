@@ -3,7 +3,7 @@
 from numpy import float64, int64, uint32, uint64
 
 from wfverify.backends.cpu_binomials import SPARE_ROWS, split_counts
-from wfverify.backends.cpu_blocks import MOST_PENDING, block_size, whole_vectors
+from wfverify.backends.cpu_blocks import MOST_PENDING, Block, block_size, whole_vectors
 from wfverify.backends.cpu_lineages import fill_lineages
 from wfverify.backends.cpu_shares import shares_from_counts
 from wfverify.backends.vector_memory import scratch
@@ -48,20 +48,19 @@ def selected_points(
 ) -> None:
     """Needs the constants LISTED and OWN_TIMES."""
     letters = len(alpha)
-    block, columns = block_size(stop - start, letters)
+    most, columns = block_size(stop - start, letters)
     w, draws = scratch(X + 4 * letters, columns, float64), scratch(1, columns, int64)[0]
     integers, spare = scratch(5, MOST_PENDING, uint32), scratch(SPARE_ROWS, MOST_PENDING, float64)
-    words, pending = integers[:4], integers[4]
     x, counts, exponents = w[X : X + letters], w[X + 2 * letters : X + 3 * letters], w[X + 3 * letters :]
     size, point = 0, start
     while True:
-        while size < block and point < stop:
+        while size < most and point < stop:
             draws[size], w[LEFT, size] = point + NEXT_DRAW, bounded(times[broadcast(point, time_repeat, len(times))])
             size += w[LEFT, size] > LEAST_TIME
             point += 1
         if size == 0:
             break
-        width = whole_vectors(size)
+        block, width = Block(key, draws, size, integers[:4], integers[4], spare), whole_vectors(size)
         for j in range(size, width):
             draws[j], w[LEFT, j] = draws[0], w[LEFT, 0]
         for letter in range(letters):
@@ -71,13 +70,13 @@ def selected_points(
             w[GAP, j], w[TEST, j] = uniform_pair(key, draws[j], MARKS, 0)
         propose_gaps(selection, alpha, psi, bounds, w, 0, width)
         if switch_time > 0.0:
-            fill_lineages(key, draws, size, w[GAP], psi, switch_time, alias, quantile, words, pending, spare, w[M])
+            fill_lineages(block, w[GAP], psi, switch_time, alias, quantile, w[M])
         for j in range(width):
             if w[GAP, j] < SHORTEST_TIME or switch_time == 0.0:
                 w[M, j] = untabled_count(w[GAP, j], psi, table, key, draws[j])
         tilt_weights(alpha, psi, w, 0, width)
-        split_counts(key, draws, size, w[M], words, pending, spare, counts)
-        shares_from_counts(key, draws, size, shapes, mode, words, pending, spare, counts, exponents, x, out)
+        split_counts(block, w[M], counts)
+        shares_from_counts(block, shapes, mode, counts, exponents, x, out)
         weigh_draws(selection, alpha, psi, bounds, w, 0, width)
         kept = 0
         for j in range(size):

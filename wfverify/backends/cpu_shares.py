@@ -2,7 +2,7 @@
 
 from numpy import float64, inf, uint64
 
-from wfverify.backends.cpu_blocks import fill_words, whole_vectors
+from wfverify.backends.cpu_blocks import Block, fill_words, whole_vectors
 from wfverify.backends.cpu_gammas import fill_exponentials, fill_gammas
 from wfverify.backends.vector_memory import transpose_tile
 from wfverify.kernels.dirichlet import (
@@ -16,22 +16,13 @@ from wfverify.kernels.dirichlet import (
 )
 from wfverify.kernels.philox import ANGLE
 from wfverify.kernels.points import BOOSTED, LOGS, UNIT
-from wfverify.kernels.primitives import Array, Index, Key, max, min, real, sqrt
+from wfverify.kernels.primitives import Array, Index, max, min, real, sqrt
 from wfverify.kernels.unit_alpha import complex_normal, rotation, shifted_square
 
 
-def unit_shares_from_points(
-    key: Key,
-    first: Index,
-    size: Index,
-    own: Array,
-    words: Array,
-    spare: Array,
-    roots: Array,
-    others: Array,
-    cells: Array,
-) -> None:
+def unit_shares_from_points(block: Block, own: Array, roots: Array, others: Array, cells: Array) -> None:
     """`cells` starts with exponentials and `roots` with the points."""
+    key, first, size, words, _, spare = block
     width, last = whole_vectors(size), len(cells) - 1
     along_real, along_imaginary, total = spare[0], spare[1], spare[2]
     for j in range(width):
@@ -62,39 +53,24 @@ def unit_shares_from_points(
 
 
 def shares_from_counts(
-    key: Key,
-    first: Index,
-    size: Index,
-    shapes: Array,
-    mode: Index,
-    words: Array,
-    pending: Array,
-    spare: Array,
-    counts: Array,
-    exponents: Array,
-    cells: Array,
-    out: Array,
+    block: Block, shapes: Array, mode: Index, counts: Array, exponents: Array, cells: Array, out: Array
 ) -> None:
     """The counts become the gammas' shapes."""
-    letters, width, boosted = len(cells), whole_vectors(size), (mode & BOOSTED) != 0
-    roots, top = spare[0], spare[2]
+    letters, width, boosted = len(cells), whole_vectors(block.size), (mode & BOOSTED) != 0
+    roots, top = block.spare[0], block.spare[2]
     if boosted:
-        fill_exponentials(key, first, width, words, exponents, out)
+        fill_exponentials(block.key, block.first, width, block.words, exponents, out)
     for j in range(width):
         top[j] = real(-inf)
     for letter in range(letters):
-        row, exponent_row, alpha, inverse_alpha = (
-            counts[letter],
-            exponents[letter],
-            shapes[letter],
-            shapes[letters + letter],
-        )
+        row, exponent_row = counts[letter], exponents[letter]
+        alpha, inverse_alpha = shapes[letter], shapes[letters + letter]
         for j in range(width if boosted else 0):
             own = exponent(inverse_alpha, row[j], exponent_row[j])
             exponent_row[j], top[j] = own, max(top[j], own)
         for j in range(width):
             row[j] = gamma_shape(alpha, inverse_alpha, row[j])
-    fill_gammas(key, first, size, counts, words, pending, spare, cells)
+    fill_gammas(block, counts, cells)
     for letter in range(letters if boosted else 0):
         row, log_factors, unit = cells[letter], exponents[letter], shapes[2 * letters]
         for j in range(width):

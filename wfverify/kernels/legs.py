@@ -10,7 +10,7 @@ A GPU thread runs `leg_lineages` as it stands. `backends.cpu_legs` takes the sam
 from wfverify.kernels.counts import HOPELESS, log_gamma_gap, poisson_trial, uniform_pair
 from wfverify.kernels.lineage_weights import bounded, bounding_line, growth, log_weight, table_room
 from wfverify.kernels.points import broadcast
-from wfverify.kernels.primitives import Array, Double, Index, Key, abs, floor, log, sqrt, worker, workers
+from wfverify.kernels.primitives import Array, Double, Index, Key, abs, floor, log, max, min, sqrt, worker, workers
 
 LEGS = 17 << 20  # A substream.
 MOST_ITERATIONS = 80
@@ -46,22 +46,30 @@ def divisor_for(base: Double, growths: Double) -> Double:
     return max(half + root if half >= 0.0 else growths / (root - half), base)
 
 
-def newton_steps(
-    i_miss: Double,
-    j_miss: Double,
+def newton_step(
+    i: Double,
+    i_room: Double,
     i_mean: Double,
-    j_mean: Double,
     i_curvature: Double,
+    before: Double,
+    j: Double,
+    j_room: Double,
+    j_mean: Double,
     j_curvature: Double,
+    after: Double,
     divisor: Double,
-) -> tuple[Double, Double]:
-    """A line that moves up lowers its own mean, and with it the divisor, which raises both."""
-    i_damping = 1.0 / (1.0 - i_mean * i_curvature)
-    j_damping = 1.0 / (1.0 - j_mean * j_curvature)
-    shift = ((1.0 - i_damping) * i_miss + (1.0 - j_damping) * j_miss) / (
-        divisor + i_damping * i_mean + j_damping * j_mean
-    )
-    return (i_miss + i_mean * shift) * i_damping, (j_miss + j_mean * shift) * j_damping
+) -> tuple[bool, Double, Double]:
+    """Whether either line is too far from its proposals, and where to try each next.
+
+    A line that moves up lowers its own mean, and with it the divisor, which raises both.
+    """
+    i_miss, j_miss = min(i_mean, i_room) - i, min(j_mean, j_room) - j
+    i_damping, j_damping = 1.0 / (1.0 - i_mean * i_curvature), 1.0 / (1.0 - j_mean * j_curvature)
+    lowered = (1.0 - i_damping) * i_miss + (1.0 - j_damping) * j_miss
+    shift = lowered / (divisor + i_damping * i_mean + j_damping * j_mean)
+    i_step, j_step = (i_miss + i_mean * shift) * i_damping, (j_miss + j_mean * shift) * j_damping
+    moves = too_far(i_miss, i_curvature, before) | too_far(j_miss, j_curvature, after)
+    return moves, min(max(i + i_step, 0.0), i_room), min(max(j + j_step, 0.0), j_room)
 
 
 def below_line(
@@ -100,13 +108,9 @@ def leg_lineages(
         divisor = divisor_for(base, i_mean + j_mean)
         i_mean /= divisor
         j_mean /= divisor
-        i_miss = min(i_mean, i_room) - i
-        j_miss = min(j_mean, j_room) - j
-        if not too_far(i_miss, i_curvature, before) | too_far(j_miss, j_curvature, after):
+        far, i, j = newton_step(i, i_room, i_mean, i_curvature, before, j, j_room, j_mean, j_curvature, after, divisor)
+        if not far:
             break
-        i_step, j_step = newton_steps(i_miss, j_miss, i_mean, j_mean, i_curvature, j_curvature, divisor)
-        i = min(max(i + i_step, 0.0), i_room)
-        j = min(max(j + j_step, 0.0), j_room)
     attempt = 0
     rejected = True
     while rejected:
