@@ -15,6 +15,7 @@ PROCESSES = {
     "simplex": lambda: WrightFisher(4.0, [0.4, 0.3, 0.2, 0.1]),
     "proteins": lambda: WrightFisher(33.0, np.full(33, 1 / 33)),
     "masking": lambda: Discrete(rates.absorbing(4)),
+    "subwords": lambda: Discrete(rates.absorbing(8192)),
     "text": lambda: Discrete(rates.absorbing(30_000)),
     "gpt-2": lambda: Discrete(rates.absorbing(50_257)),
     "uniform": lambda: Discrete(rates.uniform(1000)),
@@ -343,6 +344,16 @@ def narrow_gumbel(logits, rng):
     return (logits - np.log(1e-10 - np.log(np.arange(256) / 256 + 1e-10))[uniform]).argmax(axis=-1)
 
 
+def narrow_inverse_cdf(logits, rng):
+    totals = softmax(logits, axis=-1).astype(np.float16).cumsum(axis=-1).astype(float)
+    return (totals <= rng.random((len(logits), 1)) * totals[:, -1:]).sum(axis=-1)
+
+
+def overflowing(logits):
+    """Past 88, exp is infinite in float32, and all such letters tie."""
+    return logits.clip(max=88.7)
+
+
 def token_zero_at_first(right, p, logits, state, tau, earlier, *, rng):
     after = right(p, logits, state, tau, earlier, rng=rng)
     return np.where((after != state) & (np.exp(-tau) < 0.1), 0, after)
@@ -587,6 +598,13 @@ BUGS = [
     Bug("gaussian", "reverse_step", "posterior at temperature 0.9", posterior(lambda z: z / 0.9), r"about 0\.9\b"),
     Bug("simplex", "reverse_step", "posterior at temperature 0.9", posterior(lambda z: z / 0.9), r"about 0\.9\b"),
     Bug("uniform 4", "reverse_step", "one logit raised by 0.1", first(lambda z: z + 0.1 * np.eye(4)[0]), None),
+    Bug("matrix", "reverse_step", "rates transposed", instead(transposed), "transposed"),
+    Bug("masking", "reverse_step", "exp overflows", first(overflowing), "overflows|clamped"),
+    Bug("masking", "reverse_step", "logits clamped", first(lambda z: z.clip(-30, 30)), "logits clamped"),
+    Bug("masking", "reverse_step", "logits shifted", first(lambda z: np.roll(z, 1, axis=-1)), "by one letter"),
+    Bug("subwords", "reverse_step", "ε added", first(lambda z: np.log(softmax(z, axis=-1) + 1e-5)), "ε of 1e-05"),
+    Bug("subwords", "reverse_step", "cumulative sum in float16", with_letters(narrow_inverse_cdf), "rare letters"),
+    Bug("masking", "loss_rate", "temperature 0.9", first(lambda z: z / 0.9), "temperature of about 0.9"),
     Bug("gpt-2", "reverse_step", "top 50", top_k(50), "top-k sampling, with k = 50"),
     Bug("gpt-2", "reverse_step", "Gumbel trick in bfloat16", with_letters(narrow_gumbel), "rare letters are"),
     # Times

@@ -6,7 +6,7 @@ has the posterior's law in a step of any kind and length, so that is always test
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -25,21 +25,24 @@ from wfverify.subjects.functions import FunctionError
 from wfverify.truth.mutation import LetterLaw
 
 _LETTER_DRAWS, _OTHER_DRAWS, _NUMBERS = 200_000, 12_000, 4 * 10**7
-_MOST_STARTS = 8
+_MOST_STARTS, _LARGE_LOGIT = 8, 60
 _ROUNDING, _FIT_LEVEL = 2e-4, 1e-4
 
 
-def judge_long_steps(setting: Setting, significance: float) -> tuple[Outcome, Outcome]:
-    """Whether the steps do what they must, and whether they fit the exact bridge."""
+def judge_long_steps(
+    setting: Setting, significance: float, fits_short: Callable[[Change], bool]
+) -> tuple[Outcome, Outcome]:
+    """Whether the steps do what they must, and whether they fit the exact bridge. A cause must fit short steps too."""
     if not (steps := list(_steps(setting))):
         return (nothing := unjudged("no long step is allowed")), nothing
     letters = isinstance(setting.law, LetterLaw)
     draws = min(setting.draws or math.inf, _LETTER_DRAWS if letters else _OTHER_DRAWS, _NUMBERS // setting.width)
     length = 2 * math.ceil(draws / (2 * len(steps)) / (1 if setting.thorough else 4))
     try:
-        required, bridge = (
-            _Jumps(setting, steps, length).measurements() if letters else ([], _signs(setting, steps, length))
-        )
+        if letters:
+            required, bridge = _Jumps(setting, steps, length, fits_short).measurements()
+        else:
+            required, bridge = [], _signs(setting, steps, length)
     except FunctionError as error:
         return failure(str(error)), unjudged("it gave no states")
     held = required + (bridge if setting.promises.exact_steps else [])
@@ -100,7 +103,9 @@ def _signs(setting: Setting, steps: list[tuple[float, float]], length: int) -> l
 class _Jumps(Evidence):
     """Long steps of one letter. Each row has two cases in turn, whose draws are kept."""
 
-    def __init__(self, setting: Setting, steps: list[tuple[float, float]], length: int) -> None:
+    def __init__(
+        self, setting: Setting, steps: list[tuple[float, float]], length: int, fits_short: Callable[[Change], bool]
+    ) -> None:
         law, rng = setting.law, np.random.default_rng(0)
         self.law, self.rng, self.steps = law, setting.context.rng, [step for step in steps for _ in range(2)]
         self.cases = [
@@ -112,7 +117,7 @@ class _Jumps(Evidence):
         self.drawn = [after[index // 2, index % 2 :: 2] for index in range(len(self.cases))]
         self.jumps = [drawn[drawn != case.state] for drawn, case in zip(self.drawn, self.cases, strict=True)]
         self.leaves = np.minimum([case.bridge(case.inputs).sum() for case in self.cases], 1)
-        self.worst = self.cases[0].inputs
+        self.worst, self.fits_short = self.cases[0].inputs, fits_short
 
     def _laws(self, change: Change = unchanged) -> Iterator[np.ndarray]:
         """For each case, the law of where the exact bridge ends if it leaves its state."""
@@ -120,15 +125,18 @@ class _Jumps(Evidence):
             bridge = case.bridge(change(case.inputs))
             yield bridge / max(bridge.sum(), 1e-300)
 
-    def _ranks(self, laws: list[np.ndarray]) -> Counts:
+    def _ranks(self, laws: list[np.ndarray], chosen: Callable[[JumpCase], bool] = lambda _: True) -> Counts:
         """The randomised ranks of the jumps, with the likeliest state first and with state 0 first."""
         groups: dict[str, list[np.ndarray]] = {}
-        for law, jumps, (tau, _) in zip(laws, self.jumps, self.steps, strict=True):
-            for name, order in (("probability", np.argsort(-law)), ("number", np.arange(len(law)))):
+        for law, jumps, case in zip(laws, self.jumps, self.cases, strict=True):
+            # The true posterior breaks ties, or a flat law would fit any draws.
+            likeliest = np.lexsort((-np.resize(case.posterior, len(law)), -law))
+            jumps = jumps if chosen(case) else jumps[:0]
+            for name, order in (("probability", likeliest), ("number", np.arange(len(law)))):
                 up_to = np.empty(len(law))
                 up_to[order] = law[order].cumsum()
                 ranks = up_to[jumps] - self.rng.random(len(jumps)) * law[jumps]
-                for group in ("", f" at τ = {tau:.3g}"):
+                for group in ("", f" at τ = {case.tau:.3g}"):
                     groups.setdefault(f"new letters{group}, in order of {name},", []).append(ranks)
         joined = {name: np.concatenate(ranks) for name, ranks in groups.items()}
         method = "exact binomial tests of the randomised ranks of new letters, in long steps"
@@ -155,8 +163,13 @@ class _Jumps(Evidence):
     def _cause(self) -> str:
         if is_masking(self.law) and self._most_confident_first():
             return "an order that depends on the drawn letter: the most confident positions are unmasked first"
-        self.stated = self._deviance(list(self._laws()))
-        return best_mistakes(self)
+        self.stated = self._deviance(laws := list(self._laws()))
+        if cause := best_mistakes(self):
+            return cause
+        usual = self._ranks(laws, lambda case: abs(case.logits.max()) < _LARGE_LOGIT)
+        large = self._ranks(laws, lambda case: abs(case.logits.max()) >= _LARGE_LOGIT)
+        only_large = fit([usual], _FIT_LEVEL) and not fit([large], 1e-100)
+        return "only logits near ±100 go wrong, as when exp overflows or underflows" if only_large else ""
 
     def _most_confident_first(self) -> bool:
         """Whether each letter likelier than the least likely in its row came as often as if every mask had opened."""
@@ -178,4 +191,4 @@ class _Jumps(Evidence):
             laws.append(law)
         if (deviance := self._deviance(laws)) >= self.stated or not fit([self._ranks(laws)], _FIT_LEVEL):
             return math.inf
-        return deviance
+        return deviance if self.fits_short(change) else math.inf

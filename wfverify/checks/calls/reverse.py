@@ -49,10 +49,12 @@ _SHORTEST_REFINED = 2.0**-12
 def judge_reverse(setting: Setting) -> Outcome:
     """Short steps in every setting, long ones once in each type that is judged, and refined ones in the first."""
     pairs = setting.once(_step_cases)
-    outcome = _judge_short(setting, pairs) if pairs else unjudged("no step is short enough to judge at these times")
+    tally = _Tally(setting, pairs) if pairs else None
+    outcome = _judge_short(setting, tally) if tally else unjudged("no step is short enough to judge at these times")
     if not setting.explains or setting.style != "a τ for each row":
         return outcome
-    long, bridge = judge_long_steps(setting, _FURTHER_SHARE * setting.context.false_alarm)
+    level = _FURTHER_SHARE * setting.context.false_alarm
+    long, bridge = judge_long_steps(setting, level, lambda change: not tally or fit(tally.readings(change), _FIT_LEVEL))
     if outcome.status == "fail":  # Long steps have many more jumps by which to tell a cause.
         outcome.cause = long.cause or bridge.cause or outcome.cause
         return outcome
@@ -79,11 +81,11 @@ def judge_reverse(setting: Setting) -> Outcome:
     return outcome
 
 
-def _judge_short(setting: Setting, pairs: list[Pair]) -> Outcome:
+def _judge_short(setting: Setting, tally: "_Tally") -> Outcome:
     # Long rows of logits are slow, so only the first setting gets enough of them for the rate of jumps.
     wide = max(MOST_NUMBERS // setting.width, FEWEST_DRAWS) // (1 if setting.thorough else 8)
-    tally, draws = _Tally(setting, pairs), setting.draws or min(DRAWS, wide)
-    sweep = Sweep(len(pairs), tally.in_turn, draws, setting.width, short_rows=setting.thorough)
+    draws = setting.draws or min(DRAWS, wide)
+    sweep = Sweep(len(tally.pairs), tally.in_turn, draws, setting.width, short_rows=setting.thorough)
     dependence = sweep.run(tally.draw, tally, setting.context.rng)
     (pooled, each), significance = tally.readings(), (1 - 2 * _FURTHER_SHARE) * setting.context.false_alarm
     level = significance / 4  # What the judge gives each of the two.
@@ -106,10 +108,11 @@ def _judge_refined(setting: Setting, pairs: list[Pair], short: Outcome) -> Outco
         short.draws += int(tally.draws.sum())
         # The first round's step is too long to fail by. It shows cheaply whether the others are needed.
         if tallies[1:] and (found := judge(*tally.readings(), significance=level)).status == "fail":
-            found.cause = best_mistakes(_Steps(tallies, level, subtle=True))
+            found.cause = best_mistakes(_Steps(tallies, _FIT_LEVEL, subtle=True))
             return found.model_copy(update={"draws": short.draws, "not_covered": short.not_covered})
-        # What the last round would allow needs no further look.
-        if fit(tally.readings(allowance=REFINEMENTS[-1][0] / factor), _FIT_LEVEL):
+        # What the last round would allow needs no further look. At the usual step, a method's own error is about
+        # as large as the faults that are sought, and may cancel one.
+        if factor != 1 and fit(tally.readings(allowance=REFINEMENTS[-1][0] / factor), _FIT_LEVEL):
             break
     else:
         short.not_covered.append("a slight fault in the rates, at which the shortest steps hint")
@@ -125,8 +128,9 @@ def _refinements(setting: Setting, pairs: list[Pair]) -> Iterator["_Tally"]:
     motions = np.array([case.expected(case.inputs, 0).high[0] for case in cases])
     chosen = [[cases[worth.argmax()]] * 2 for worth in (sensitivity, sensitivity * motions)]
     for factor, more in REFINEMENTS:
-        draws = more * (setting.draws or min(DRAWS, math.ceil(MOST_NUMBERS / 2 / setting.width)))
-        if more > 8 and draws * setting.width > 4 * MOST_NUMBERS:
+        wanted = more * (setting.draws or min(DRAWS, math.ceil(MOST_NUMBERS / 2 / setting.width)))
+        draws = min(wanted, 4 * MOST_NUMBERS // setting.width)
+        if more > 8 and draws < 0.3 * wanted:
             return
         tally = _Tally(setting, [_with_step(setting, pair, factor) or pair for pair in chosen])
         for start, states in tally.stepped(draws):
@@ -274,5 +278,7 @@ def _likely_cause(tally: _Tally, level: float) -> str:
         rare_only = wrong.size and (wrong[0] > 4 or is_masking(tally.setting.law))
         if cut and rare_only and too_few[wrong].all():
             return "rare letters are hardly ever drawn, as by sampling in low precision or by a cut tail"
+    if is_masking(tally.setting.law):  # Its long steps tell subtle mistakes apart better.
+        return ""
     refined = next(_refinements(tally.setting, tally.pairs))
-    return best_mistakes(_Steps([tally, refined], level, subtle=True, wrong_rate=failed[0]))
+    return best_mistakes(_Steps([tally, refined], _FIT_LEVEL, subtle=True, wrong_rate=failed[0]))

@@ -71,7 +71,8 @@ class StepCase(ABC):
         return case
 
     def posterior_of(self, inputs: Inputs) -> np.ndarray:
-        return softmax(inputs.logits[0] + self.evidence)
+        evidence = self.evidence if inputs.law is self.law else inputs.law.log_evidence(inputs.states, self.tau)[0]
+        return softmax(inputs.logits[0] + evidence)
 
     def sensitivity(self) -> float:
         """The squared signal-to-noise ratio of one draw, for a posterior that is a little less sharp."""
@@ -151,7 +152,7 @@ class JumpCase(StepCase):
         elif index % 2 and self.state < law.letters:
             wanted[present] = logsumexp(np.delete(zipf, present))
         self.set_logits(wanted)
-        self.speed = max(1 / tau, law.relaxation_rate, self._rates(self.posterior).sum())
+        self.speed = max(1 / tau, law.relaxation_rate, self._rates(self.inputs).sum())
         self.blocks = min(law.chain.states, _MOST_BLOCKS)
         self.names = ["the probability to leave the state"]
         self.names += [f"the total of all jumps of probability {10 ** (-k / 2):.0e} or less" for k in range(RARITIES)]
@@ -159,18 +160,18 @@ class JumpCase(StepCase):
         more = " or the next few" if law.chain.states > self.blocks else ""
         self.names += [f"the probability to jump to state {first}{more}" for first in firsts]
 
-    def _rates(self, posterior: np.ndarray) -> np.ndarray:
-        return next(self.law.jumps(self.state[None], self.tau)(posterior[None]))[1][0]
+    def _rates(self, inputs: Inputs) -> np.ndarray:
+        return next(inputs.law.jumps(inputs.states, self.tau)(self.posterior_of(inputs)[None]))[1][0]
 
     def back_to(self, earlier: float) -> Self:
         case = super().back_to(earlier)
-        probabilities = case.step * self._rates(self.posterior)
+        probabilities = case.step * self._rates(self.inputs)
         case._rarity = (-2 * np.log10(probabilities + 1e-300)).clip(0, RARITIES - 1).astype(int)
         return case
 
     def bridge(self, inputs: Inputs) -> np.ndarray:
         """The probability that the exact bridge jumps to each other state."""
-        law = self.law.step_back(self.posterior_of(inputs)[None], self.state[None], self.tau, self.earlier)[0]
+        law = inputs.law.step_back(self.posterior_of(inputs)[None], inputs.states, self.tau, self.earlier)[0]
         law[self.state] = 0
         return law
 
@@ -193,7 +194,7 @@ class JumpCase(StepCase):
 
     def expected(self, inputs: Inputs, allowance: float) -> Expected:
         # An exact step and Euler's both pass, and so does any other that differs from them at second order.
-        exact, first_order = self.bridge(inputs), self.step * self._rates(self.posterior_of(inputs))
+        exact, first_order = self.bridge(inputs), self.step * self._rates(inputs)
         faster = inputs.step_factor
         slack = allowance * 1.25 * self.step * self.speed * max(faster, 1)
         low = faster * (1 - slack) * self._pooled(np.minimum(exact, first_order))

@@ -350,11 +350,13 @@ def _of_logits(worst: Inputs, exact: bool) -> Iterator[Mistake]:
             yield Mistake("top-k sampling, with k = {:g}".format, of(_top_k), sizes, subtle=True)
             cut = "rare letters cut by top-p sampling, with p = {:g}".format
             yield Mistake(cut, of(_top_p), (0.8, 0.9, 0.95, 0.99), subtle=True)
+    # In draws, a smaller ε looks like any other rare slip.
+    epsilons = [10.0**-k for k in range(3, 13) if exact or worst.law.letters > 0.02 * 10**k]
+    padded = logits(lambda logits, size: np.log(softmax(logits, axis=1) + size))
+    yield Mistake("an ε of {:.0e} added to the probabilities".format, padded, epsilons, subtle=True)
     if exact:
         yield Mistake("logits shifted by one position", logits(partial(shifted, 0)), (1, -1))
         yield from _narrowed("logits", "the logits")
-        padded = logits(lambda logits, size: np.log(softmax(logits, axis=1) + size))
-        yield Mistake("an ε of {:.0e} added to the probabilities".format, padded, [10.0**-k for k in range(4, 13)])
         return
     likeliest = posterior(_top_k)
     at_last = _changing("logits", lambda given, size: (likeliest(given, size) if given.last_step else given).logits)
@@ -391,7 +393,9 @@ def _of_steps(law: Any) -> Iterator[Mistake]:
     step, variance = (_changing(name, lambda _, size: size) for name in ("step_factor", "variance_factor"))
     yield Mistake("a step twice too long", step, (2,))
     yield Mistake("a step half as long as it should be", step, (0.5,))
-    if not isinstance(law, LetterLaw):
+    if isinstance(law, LetterLaw):
+        yield from () if is_masking(law) else _of_parameters(law, exact=False, speedup=None)
+    else:
         yield Mistake("no noise", variance, (0,))
         yield Mistake("noise of half the variance", variance, (0.5,))
         yield Mistake("noise of twice the variance", variance, (2,))
