@@ -8,6 +8,7 @@ This is the Bromwich integral. Along a parabola through the saddle point, close 
 nothing cancels, so the cost does not grow as τ falls.
 """
 
+import cmath
 import math
 from functools import lru_cache
 from typing import Any, Literal, get_args
@@ -15,6 +16,7 @@ from typing import Any, Literal, get_args
 import numpy as np
 from flint import acb, arb, ctx
 from numpy.typing import ArrayLike
+from scipy.special import digamma
 
 from wfverify.reference import spectral
 from wfverify.reference.balls import rounding, to_digits
@@ -96,20 +98,21 @@ def _contour(m: arb, tau: float, psi: arb) -> arb:
         w = (n * n - 2 * u).sqrt()
         return (n + 1 + w).lgamma() + (n + 1 - w).lgamma() - u.log() + u * tau
 
-    def on_axis(u: float, offsets: tuple[int, ...]) -> list[arb]:
-        return [exponent(acb(arb(u) * (1 + offset / 1024))).real for offset in offsets]
+    def slope(u: float) -> float:
+        centre, w = float(n) + 1, cmath.sqrt(float(n) ** 2 - 2 * u) or 1e-6
+        return ((digamma(centre - w) - digamma(centre + w)) / w).real - 1 / u + tau
 
-    # The saddle point is the minimum on the real axis. Bisect on the sign of the slope.
+    # The saddle point is the minimum on the real axis. Bisect on the sign of the slope, for which float64 will do.
     low, high = 0.5 / tau, (4 + 20 / tau) / tau
     while high > low * (1 + min(math.sqrt(tau), 0.5) / 4):
         middle = math.sqrt(low) * math.sqrt(high)
-        before, after = on_axis(middle, (-1, 1))
-        low, high = (low, middle) if after > before else (middle, high)
+        low, high = (low, middle) if slope(middle) > 0 else (middle, high)
 
     # Finite differences, in units of the saddle. They only shape the contour, and may be rough.
-    before, peak, after, beyond = on_axis(high, (-1, 0, 1, 2))
+    before, peak, after, beyond = (exponent(acb(arb(high) * (1 + k / 1024))).real for k in (-1, 0, 1, 2))
     second, third = float(before - 2 * peak + after) * 1024**2, float(beyond - 3 * after + 3 * peak - before) * 1024**3
-    width, curvature = 1 / math.sqrt(second), -third / (6 * second)
+    # On a normal curve, a step of h deviations errs by exp(−2π²/h²). The first step, of 1/2, gets half of the bits.
+    width, curvature = 13 / math.sqrt(second * ctx.prec), -third / (6 * second)
 
     def integrand(node: float) -> arb:
         v = arb(width) * node
