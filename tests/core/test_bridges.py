@@ -155,7 +155,7 @@ def test_bad_input_is_named(call, message):
         call()
 
 
-def test_the_gpu_gives_the_cpus_draws_and_reverse_steps_never_wait(hosted_gpu):
+def test_the_gpu_gives_the_cpus_draws_and_reverse_steps_never_wait(card):
     tau = np.geomspace(1e-4, 9, 12)
     letter, counts = np.arange(12) % 3, np.tile([30, 0, 5], (12, 1))
     state = WF.noise(letter, tau, rng=0)
@@ -167,12 +167,12 @@ def test_the_gpu_gives_the_cpus_draws_and_reverse_steps_never_wait(hosted_gpu):
             bridge.step_counts_back(WF.model, device, letter, counts, tau, earlier, rng, 35),
         ]
 
-    on_gpu = [hosted_gpu.take(array) for array in (letter, state, counts, tau)]
+    on_gpu = [card.take(array) for array in (letter, state, counts, tau)]
     with bounds_checked():
-        found = [*steps(hosted_gpu, *on_gpu), WF.bridge(X0, on_gpu[1], tau, 0.1, rng=0)]
+        found = [*steps(card, *on_gpu), WF.bridge(X0, on_gpu[1], tau, 0.1, rng=0)]
     expected = [*steps(HOST, letter, state, counts, tau), WF.bridge(X0, state, tau, 0.1, rng=0)]
     for theirs, ours in zip(found, expected, strict=True):
-        np.testing.assert_allclose(hosted_gpu.host(theirs), ours, rtol=1e-9)
+        np.testing.assert_allclose(card.host(theirs), ours, rtol=1e-9)
     with counting() as counted:
-        steps(hosted_gpu, *on_gpu)
+        steps(card, *on_gpu)
     assert counted.waits == 0

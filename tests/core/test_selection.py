@@ -263,9 +263,9 @@ def test_bad_times_are_named(taus, message):
         {"selection": SIGMA, "taus": [0.01, 0.0100005, 0.5], "epochs": None, "size": 300},
     ],
 )
-def test_the_gpu_gives_the_cpus_draws(hosted_gpu, options):
+def test_the_gpu_gives_the_cpus_draws(card, options):
     options = {"taus": [0.02, 0.05], **options}
     options = {"size": 6, "selection": MATRIX, "epochs": [(0.03, 0.5)], "log": True, "rng": 0, **options}
     with bounds_checked():
-        found = WF.path(hosted_gpu.take(np.array(X0)), **options)
-    np.testing.assert_allclose(hosted_gpu.host(found), WF.path(X0, **options), rtol=1e-9)
+        found = WF.path(card.take(np.array(X0)), **options)
+    np.testing.assert_allclose(card.host(found), WF.path(X0, **options), rtol=1e-9)
