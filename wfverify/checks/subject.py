@@ -326,9 +326,7 @@ def check_subject(subject: Any, process: Process, request: Request, repeat: Repe
         raise ValueError(f"the subject {subject!r:.60} has none of the methods to check: {', '.join(METHODS)}")
     contexts = (Context(method, seed, FALSE_ALARM / len(methods)) for method in methods)
     findings = [_finding(context, subject, process, context.name, request, repeat, alone=False) for context in contexts]
-    left_out = [
-        f"{name}: {reason}" for name in methods_of(subject) if (reason := _unknown_because(name, process, subject))
-    ]
+    left_out = [f"{name}: {why}" for name in methods_of(subject) if (why := _unknown_because(name, process, subject))]
     if lacking := [name for name in checked_methods(process, process) if name not in methods]:
         left_out.append(f"{', '.join(lacking)}, which the subject does not have")
     if findings[0].outcome:

@@ -24,14 +24,15 @@ from wfverify.subjects.arrays import at_least_single, rounded
 from wfverify.subjects.functions import FunctionError
 from wfverify.truth.mutation import LetterLaw
 
+Step = tuple[float, float]
+"""From τ to an earlier time."""
+Filter = Callable[[Change], bool]
 _LETTER_DRAWS, _OTHER_DRAWS, _NUMBERS = 200_000, 12_000, 4 * 10**7
 _MOST_STARTS, _LARGE_LOGIT = 8, 60
 _ROUNDING, _FIT_LEVEL = 2e-4, 1e-4
 
 
-def judge_long_steps(
-    setting: Setting, significance: float, fits_short: Callable[[Change], bool]
-) -> tuple[Outcome, Outcome]:
+def judge_long_steps(setting: Setting, significance: float, fits_short: Filter) -> tuple[Outcome, Outcome]:
     """Whether the steps do what they must, and whether they fit the exact bridge. A cause must fit short steps too."""
     if not (steps := list(_steps(setting))):
         return (nothing := unjudged("no long step is allowed")), nothing
@@ -52,7 +53,7 @@ def judge_long_steps(
     return outcome, outcome if outcome.status == "fail" else judge(*bridge, significance=significance)
 
 
-def _steps(setting: Setting) -> Iterator[tuple[float, float]]:
+def _steps(setting: Setting) -> Iterator[Step]:
     """From the last time and some others: to half the time, to an early time, and to 0."""
     times, dtype = setting.exact_times[::-1].tolist(), at_least_single(setting.dtype)
     # Half of the starts are the latest times, where most steps of a sampler begin.
@@ -66,11 +67,11 @@ def _steps(setting: Setting) -> Iterator[tuple[float, float]]:
             yield tau, 0.0
 
 
-def _named(steps: list[tuple[float, float]]) -> list[str]:
+def _named(steps: list[Step]) -> list[str]:
     return [f"from τ = {tau:.3g} to {earlier:.3g}" for tau, earlier in steps]
 
 
-def _signs(setting: Setting, steps: list[tuple[float, float]], length: int) -> list[Measurement]:
+def _signs(setting: Setting, steps: list[Step], length: int) -> list[Measurement]:
     """Told the start letter, the bridge takes true draws at one time to true draws at the other: sign tests of that."""
     law, rng = setting.law, setting.context.rng
     tokens = rng.integers(law.letters, size=(len(steps), length))
@@ -103,9 +104,7 @@ def _signs(setting: Setting, steps: list[tuple[float, float]], length: int) -> l
 class _Jumps(Evidence):
     """Long steps of one letter. Each row has two cases in turn, whose draws are kept."""
 
-    def __init__(
-        self, setting: Setting, steps: list[tuple[float, float]], length: int, fits_short: Callable[[Change], bool]
-    ) -> None:
+    def __init__(self, setting: Setting, steps: list[Step], length: int, fits_short: Filter) -> None:
         law, rng = setting.law, np.random.default_rng(0)
         self.law, self.rng, self.steps = law, setting.context.rng, [step for step in steps for _ in range(2)]
         self.cases = [

@@ -1,8 +1,8 @@
 """A reverse step against the true reverse law. Any method that is right to first order in the step passes.
 
 Short steps at all times allow an error in proportion to the step, under which a small fault can hide. So the cases
-that depend most on the posterior are drawn again over ever shorter steps, until they fit closely or
-fail. A method's own error shrinks with the step, and a fault in its rates does not.
+that depend most on the posterior are drawn again over ever shorter steps, until they fit closely or fail. A
+method's own error shrinks with the step, and a fault in its rates does not.
 """
 
 import math
@@ -86,13 +86,12 @@ def _judge_short(setting: Setting, tally: "_Tally") -> Outcome:
     wide = max(MOST_NUMBERS // setting.width, FEWEST_DRAWS) // (1 if setting.thorough else 8)
     draws = setting.draws or min(DRAWS, wide)
     sweep = Sweep(len(tally.pairs), tally.in_turn, draws, setting.width, short_rows=setting.thorough)
-    dependence = sweep.run(tally.draw, tally, setting.context.rng)
+    dependence = sweep.run(lambda batch, seed: tally.step(batch.start, seed), tally, setting.context.rng)
     (pooled, each), significance = tally.readings(), (1 - 2 * _FURTHER_SHARE) * setting.context.false_alarm
     level = significance / 4  # What the judge gives each of the two.
-    gaps = [*filter(None, [_rare_letters(tally, pooled.detectable_shares(level))]), *sweep.not_covered]
-    outcome = judge(
-        pooled, each, *dependence, significance=significance, track=setting.track, draws=sweep.total, not_covered=gaps
-    )
+    gaps = _rare_letters(tally, pooled.detectable_shares(level)) + sweep.not_covered
+    details: dict[str, Any] = {"track": setting.track, "draws": sweep.total, "not_covered": gaps}
+    outcome = judge(pooled, each, *dependence, significance=significance, **details)
     if outcome.unit == RATE_ERROR:
         outcome.tolerance = float((pooled.high / pooled.middle - 1)[0, 0])
         if outcome.status == "fail" and setting.explains:
@@ -195,9 +194,6 @@ class _Tally(Steps):
             self.totals[index] += self.cases[index].totals(own)
             self.draws[index] += len(own)
 
-    def draw(self, batch: Batch, seed: int) -> np.ndarray:
-        return self.step(batch.start, seed)
-
     def add(self, batch: Batch, states: np.ndarray) -> np.ndarray:
         # Short rows count too: code that rounds a row's number of jumps has the right rate only in long ones.
         self.count(batch.start, states)
@@ -219,32 +215,23 @@ class _Tally(Steps):
             labels |= {"weight": 0.5, "unit": RATE_ERROR, "underpowered_at": 1, "method": _METHOD}
             return _Readings(mean, n, low, high, variance=np.where(mean > high, high_variance, low_variance), **labels)
 
+        def name(case: int, reading: int) -> str:
+            return f"over a step of {cases[case].step:.2g}, {cases[case].names[reading]}"
+
+        overall = [f"over all the times tried, {reading}" for reading in cases[0].names]
         return [
-            readings(
-                pooled,
-                n.sum(),
-                bound=bound.max(axis=0),
-                name=lambda _, reading: f"over all times, {cases[0].names[reading]}",
-                scope="at all times",
-            ),
-            readings(
-                each,
-                n,
-                bound=bound,
-                name=lambda case, reading: f"over a step of {cases[case].step:.2g}, {cases[case].names[reading]}",
-                tau=self.tau[drawn, None],
-                scope="at one time",
-            ),
+            readings(pooled, n.sum(), bound=bound.max(axis=0), name=lambda _, i: overall[i], scope="at all times"),
+            readings(each, n, bound=bound, name=name, tau=self.tau[drawn, None], scope="at one time"),
         ]
 
 
-def _rare_letters(tally: _Tally, detectable: np.ndarray) -> str:
+def _rare_letters(tally: _Tally, detectable: np.ndarray) -> list[str]:
     if not isinstance(tally.cases[0], JumpCase):
-        return "rare letters of the posterior, which a short step hardly feels"
+        return ["rare letters of the posterior, which a short step hardly feels"]
     rarest = np.flatnonzero(detectable[0, 1 : 1 + RARITIES] < 1).max(initial=-1)
     if rarest < 2:  # The first bounds are above all of a short step's jumps.
-        return _UNSEEN_JUMPS if tally.setting.thorough else ""
-    return f"jumps with a probability under {10 ** (-(rarest + 1) / 2):.0e}"
+        return [_UNSEEN_JUMPS] if tally.setting.thorough else []
+    return [f"jumps with a probability under {10 ** (-(rarest + 1) / 2):.0e}"]
 
 
 class _Steps(Evidence):

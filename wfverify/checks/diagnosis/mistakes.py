@@ -110,18 +110,13 @@ def _of_time(worst: Inputs, several_times: bool, exact: bool, speedup: float | N
     fitted: dict[str, Any] = {"guess": speedup, "family": "time"}
     yield Mistake("time scaled by {:.4g}".format, _time(lambda tau, size: size * tau), (2, 0.5), rare=True, **fitted)
     if several_times:  # At one time, these are just a scaling.
+        clamped = _time(lambda tau, size: (max if size > 1 else min)(tau, size * at))
         yield Mistake(
-            lambda size: f"τ clamped to {'at least' if size > 1 else 'at most'} {size * at:.2g}",
-            _time(lambda tau, size: (max if size > 1 else min)(tau, size * at)),
-            (),
-            **fitted,
+            lambda size: f"τ clamped to at {'least' if size > 1 else 'most'} {size * at:.2g}", clamped, (), **fitted
         )
-        yield Mistake(
-            lambda size: f"time shifted by {(size - 1) * at:.2g}, as by a schedule that is one step off",
-            _time(lambda tau, size: max(tau + (size - 1) * at, tau / 100)),
-            (),
-            **fitted,
-        )
+        shifted = _time(lambda tau, size: max(tau + (size - 1) * at, tau / 100))
+        name = "time shifted by {:.2g}, as by a schedule that is one step off"
+        yield Mistake(lambda size: name.format((size - 1) * at), shifted, (), **fitted)
     if worst.first_tau is not None:
         yield Mistake("one τ for the whole batch, the first row's", _changing("tau", lambda given, _: given.first_tau))
     if exact:

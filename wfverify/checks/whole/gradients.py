@@ -125,9 +125,8 @@ class Weights:
         calls = np.repeat(np.arange(len(steps)), [len(step.kinds) for step in steps])
         by_count, by_position = np.zeros((len(steps), 2, length + 1)), np.zeros((len(steps), 2, length))
         weights = read.weights.clip(min=0) * 2 / self.rows
-        np.add.at(
-            by_count, (calls, read.kinds, self._counts(read)), weights.sum(axis=1) / self.layout.sizes[read.kinds]
-        )
+        row_means = weights.sum(axis=1) / self.layout.sizes[read.kinds]
+        np.add.at(by_count, (calls, read.kinds, self._counts(read)), row_means)
         np.add.at(by_position, (calls, read.kinds), weights)
         self._rounds.append((by_count, by_position, read.value))
 

@@ -155,9 +155,8 @@ class StandIn:
             frames = traceback.extract_tb(error.__traceback__)
             last = [each for each in frames if not _LIBRARY_FILE.search(each.filename)][-1:] or frames[-1:]
             where = f"{Path(last[0].filename).name}:{last[0].lineno}"
-            raise FunctionRaised(
-                f"{name_of(setup.function)} raised {type(error).__name__} at {where}: {error}"
-            ) from error
+            message = f"{name_of(setup.function)} raised {type(error).__name__} at {where}: {error}"
+            raise FunctionRaised(message) from error
         if not self.calls:
             raise FunctionError(f"{name_of(setup.function)} never called the model that it was given")
         return result
@@ -220,9 +219,7 @@ class StandIn:
             if by_features:
                 state = np.where(state.max(axis=-1) > 0.9, state.argmax(axis=-1), setup.mask)
             if state.ndim != 2 or state.dtype.kind not in "iu":
-                raise FunctionError(
-                    f"the model takes tokens of shape (rows, length), and got {state.dtype} {state.shape}"
-                )
+                raise FunctionError(f"the model takes tokens of shape (rows, length), not {state.dtype} {state.shape}")
             visible = source.holds(state)
             local = np.where(visible[..., None], source.shares[np.where(visible, state, 0)] > 0, 1.0)
         else:
@@ -237,9 +234,8 @@ class StandIn:
             if setup.returns != "logits":
                 logits += (evidence - evidence.max(axis=-1, keepdims=True)).clip(min=NEVER)
         if self.answer is not None:
-            logits[:] = np.where(
-                source.share > 0, np.where(self.answer[:, None] == np.arange(source.width), 0, -_SURE), NEVER
-            )
+            sure = np.where(self.answer[:, None] == np.arange(source.width), 0, -_SURE)
+            logits[:] = np.where(source.share > 0, sure, NEVER)
         if setup.carry_over:
             logits[visible] = NEVER
             logits[*np.nonzero(visible), state[visible]] = 0
