@@ -113,10 +113,22 @@ def _judge_refined(setting: Setting, pairs: list[Pair], short: Outcome) -> Outco
         # as large as the faults that are sought, and may cancel one.
         if factor != 1 and fit(tally.readings(allowance=REFINEMENTS[-1][0] / factor), _FIT_LEVEL):
             break
+        if tallies[1:] and setting.law.shape and _converges(*tallies[-2:]):
+            break
     else:
         short.not_covered.append("a slight fault in the rates, at which the shortest steps hint")
     short.tests.append("the same over ever shorter steps, where the posterior matters most")
     return short
+
+
+def _converges(coarse: "_Tally", fine: "_Tally") -> bool:
+    """Whether a vector's errors have shrunk in proportion to the step: Richardson's extrapolation."""
+    tests = (tally.readings(allowance=0)[0].tested(_FIT_LEVEL) for tally in (coarse, fine))
+    before, after = (np.sign(each.observed - each.expected) * each.excess for each in tests)
+    # These are errors over the noise, and a mean step stands out from that as the root of step × draws.
+    shorter = fine.cases[0].step / coarse.cases[0].step
+    predicted = before * shorter**1.5 * math.sqrt(fine.draws.sum() / coarse.draws.sum())
+    return shorter < 0.5 and bool((abs(after - predicted) < 1).all())
 
 
 def _refinements(setting: Setting, pairs: list[Pair]) -> Iterator["_Tally"]:
