@@ -104,7 +104,7 @@ def read_genotypes(name: str, values: Any, letters: int) -> np.ndarray | None:
         return None
     if letters > MOST_SELECTED_LETTERS:
         raise ValueError(f"{name} is checked for at most {MOST_SELECTED_LETTERS} letters, got {letters:,}")
-    flat, upper = inputs.numbers(HOST, name, values).astype(float).ravel(), np.triu_indices(letters)
+    flat, upper = inputs.host_floats(name, values).ravel(), np.triu_indices(letters)
     if len(flat) in (letters, letters**2):
         return flat if len(flat) == letters else flat.reshape(letters, letters)
     if len(flat) != len(upper[0]):
