@@ -12,16 +12,16 @@ CEILINGS = {
     "log_evidence": {"instructions": 130, "fp64": 6, "loads_and_stores": 17},
     "loss": {"instructions": 310, "waits": 2},
     "reverse_step": {"instructions": 1850, "waits": 1},
-    "step/simplex": {"launches": 18, "waits": 0},
-    "step/masking": {"launches": 17, "waits": 0},
-    "step/gaussian": {"launches": 19, "waits": 0},  # And three products by cuBLAS.
+    "step/simplex": {"launches": 12, "waits": 0},
+    "step/masking": {"launches": 12, "waits": 0},
+    "step/gaussian": {"launches": 12, "waits": 0},  # And three products by cuBLAS.
     "step/simplex/waiting": {"waits": 3},
     "step/masking/waiting": {"waits": 3},
     "step/gaussian/waiting": {"waits": 3},
     "text/loss/masked": {"loads_and_stores": 3.1},
     "text/loss/unmasked": {"loads_and_stores": 1.1},
     "text/loss/uniform": {"loads_and_stores": 4.2},
-    "text/reverse_step/opening": {"loads_and_stores": 3.6},
+    "text/reverse_step/opening": {"loads_and_stores": 1.4},
     "text/reverse_step/unmasked": {"loads_and_stores": 0.1},
 }
 

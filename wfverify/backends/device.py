@@ -16,6 +16,8 @@ from wfverify.backends.libraries import PLAIN, Library, owner_of
 from wfverify.kernels import validation
 from wfverify.kernels.primitives import Array
 
+RowFilter = tuple[Array, Array]
+
 
 class _Mode(threading.local):
     """Thread-local, as PyTorch's own modes are, since `torch.compile` cannot trace a context variable."""
@@ -131,9 +133,12 @@ class Device:
         if self.waits:
             return np.zeros(1, np.int32)
         if self.unread is None or self._inherited:
-            self.unread = self.xp.zeros(1, np.int32) if self.unread is None else self.unread.copy()
+            self.unread = self.xp.zeros(1, np.int32) if self.unread is None else self._copy(self.unread)
             self._inherited = False
         return self.unread
+
+    def _copy(self, flag: Array) -> Array:
+        return flag.copy()
 
     def inherit(self, flag: Array) -> None:
         """Start from an earlier call's unread flag, which this call will not change."""
@@ -168,6 +173,14 @@ class Device:
             invalid = np.nan if array.dtype.kind == "f" else -1.0
             args = (self.optional(mask, np.bool_), hidden, self.optional(flag, np.int32), invalid, array)
             self.run_rows(validation.fill_rows, rows, array.size // rows, args, array.dtype)
+
+    def row_filter(self, mask: Array | None) -> RowFilter:
+        """The mask and the unread flag, for a call's last kernel to do the work of `fill_rows` in place of `give`."""
+        flag, self.unread = self.unread, None
+        return self.optional(mask, np.bool_), self.optional(flag, np.int32)
+
+    def no_filter(self) -> RowFilter:
+        return self.absent(np.bool_), self.absent(np.int32)
 
     def absent(self, dtype: Any) -> Array:
         """An empty array, which tells a kernel that an argument is left out."""

@@ -126,6 +126,11 @@ class Gpu(Device):
             self._flag = self.xp.zeros(1, np.int32)
         return self._flag
 
+    def _copy(self, flag: Array) -> Array:
+        copy = self.xp.empty(1, np.int32)
+        copy.data.copy_from_device_async(flag.data, flag.nbytes)  # `copy` would launch a kernel.
+        return copy
+
     def raise_if(self, flag: Array, explain: Callable[[], Any], now: bool = False) -> None:
         if self.waits:
             self._explanations.append(explain)

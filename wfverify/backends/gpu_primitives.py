@@ -138,7 +138,9 @@ def max_lanes(x: Real) -> Real:
 
 
 def sync_lanes() -> None:
-    if LANES > 1:
+    if LANES > WARP:
+        jit.syncthreads()
+    elif LANES > 1:
         jit.syncwarp()
 
 
@@ -152,6 +154,7 @@ def workers() -> Index:
 
 PRIMITIVES = {
     **{name: getattr(cupy, name) for name in ("exp", "exp2", "expm1", "floor", "log", "log2", "sqrt")},
+    "MEMORY_BOUND": True,
     "abs": cupy.absolute,
     "min": InCuda("min"),
     "max": InCuda("max"),

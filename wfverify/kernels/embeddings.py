@@ -1,24 +1,38 @@
 """What the Gaussian needs beside array operations."""
 
-from numpy import float64, uint64
+from numpy import float64, nan, uint64
 
-from wfverify.kernels.primitives import LANES, Array, Index, real, sqrt, sum_lanes, worker, workers
-from wfverify.kernels.rows import add
+from wfverify.kernels.entries import normal_at
+from wfverify.kernels.primitives import LANES, MEMORY_BOUND, Array, Index, Key, real, sqrt, sum_lanes, worker, workers
+from wfverify.kernels.rows import add, is_flagged
 from wfverify.kernels.times import decay
 
 
 def embed_letters(
-    start: Index, stop: Index, width: Index, times: Array, repeat: Index, embedding: Array, tokens: Array, out: Array
+    start: Index,
+    stop: Index,
+    width: Index,
+    key: Key,
+    times: Array,
+    repeat: Index,
+    embedding: Array,
+    tokens: Array,
+    flag: Array,
+    out: Array,
 ) -> None:
-    """Standard normals in `out` become the Gaussian's state, with one rounding."""
+    """The Gaussian's state, with one rounding, from `entries.normals`. Unless MEMORY_BOUND, `out` holds those."""
     tau, signal, lost = -1.0, 0.0, 0.0
     for item in range(start + worker(), stop, workers()):
         row = item // LANES
         tau, signal, lost = decay(1.0, times, repeat, row, tau, signal, lost)
-        first, at, deviation = row * width, tokens[row] * width, sqrt(lost * (1.0 + signal))
+        first, at = row * width, tokens[row] * width
+        deviation = nan if is_flagged(flag) else sqrt(lost * (1.0 + signal))
         for axis in range(item % LANES, width, LANES):
-            cell = uint64(first + axis)
-            out[cell] = real(signal * embedding[uint64(at + axis)] + deviation * float64(out[cell]))
+            if MEMORY_BOUND:  # noqa: SIM108 (cupyx.jit takes a constant condition only in a statement)
+                normal = normal_at(key, first + axis, len(out))
+            else:
+                normal = out[uint64(first + axis)]
+            out[uint64(first + axis)] = real(signal * embedding[uint64(at + axis)] + deviation * float64(normal))
 
 
 def evidence_terms(

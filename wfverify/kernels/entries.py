@@ -3,7 +3,7 @@
 from numpy import uint64
 
 from wfverify.kernels.philox import PLAIN, philox
-from wfverify.kernels.primitives import LANES, WIDE, Array, Index, Key, real, worker, workers
+from wfverify.kernels.primitives import LANES, WIDE, Array, Index, Key, Real, real, worker, workers
 from wfverify.kernels.rows import draw_letter
 from wfverify.kernels.variates import normal_pair, uniform
 
@@ -25,8 +25,18 @@ def normals(start: Index, stop: Index, key: Key, out: Array) -> None:
         out[uint64(item)], out[uint64(item + half)] = normal_pair(high, low, angle)
 
 
+def normal_at(key: Key, cell: Index, cells: Index) -> Real:
+    """One value of `normals`, for a length that is rounded up to be even."""
+    half = (cells + 1) >> 1
+    high, low, angle, _fourth = philox(key, cell if cell < half else cell - half, PLAIN, 0)
+    first, second = normal_pair(high, low, angle)
+    return first if cell < half else second
+
+
 def categories(start: Index, stop: Index, letters: Index, key: Key, weights: Array, out: Array) -> None:
     for item in range(start + worker(), stop, workers()):
         row = item // LANES
         high, low, _third, _fourth = philox(key, row, PLAIN, 0)
-        out[row] = draw_letter(weights, row * letters, item % LANES, letters, False, real(0), uniform(high, low))
+        letter = draw_letter(weights, row * letters, item % LANES, letters, False, uniform(high, low))
+        if item % LANES == 0:
+            out[row] = letter

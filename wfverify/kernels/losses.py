@@ -7,6 +7,7 @@ from numpy import float64, int32, uint64
 
 from wfverify.kernels.primitives import (
     LANES,
+    MEMORY_BOUND,
     WIDE,
     Array,
     Double,
@@ -20,14 +21,14 @@ from wfverify.kernels.primitives import (
     read_only,
     real,
     sum_lanes,
+    sync_lanes,
     worker,
     workers,
 )
-from wfverify.kernels.rows import add, log_sum, online_sums, read
+from wfverify.kernels.rows import add, fill_row, normalised, online_sums, read, softmax_item
 from wfverify.kernels.times import decay
 
-# Constants of a compilation.
-FROM_LOGITS = False  # The softmax is worked out at each use, since on a GPU memory costs more than `exp`.
+# A constant of a compilation.
 UNEVEN = True  # π differs between letters, and so must be read for each.
 
 NARROW_SUM = 2048  # A lane may sum so many terms in float32, where twice as many fit a vector.
@@ -85,7 +86,7 @@ def listed_jumps(
 
 
 def softmax_at(logits: Array, softmax: Array, cell: Index, top: Real, normaliser: Real) -> Real:
-    if FROM_LOGITS:
+    if MEMORY_BOUND:
         return exp(read(logits, cell) - top) * normaliser
     else:
         return softmax[uint64(cell)]
@@ -108,17 +109,16 @@ def redrawn_letter(
 ) -> None:
     """One letter that is kept, or drawn afresh from π. `out` gets the slopes.
 
-    Unless FROM_LOGITS, `out` holds softmax(logits), and `logs` its logarithm at the tokens.
+    Unless MEMORY_BOUND, `out` holds softmax(logits), and `logs` its logarithm at the tokens.
     """
     tau, keep, moved = -1.0, 0.0, 0.0
     for item in range(start + worker(), stop, workers()):
         row, lane = item // LANES, item % LANES
         tau, keep, moved = decay(speed, times, repeat, row, tau, keep, moved)
         first, token, state = row * letters, int32(tokens[row]), int32(states[row])
-        if FROM_LOGITS:
+        if MEMORY_BOUND:
             own_logit, top, rest = online_sums(logits, logits, first, lane, letters, token)
-            own = exp(own_logit - top)
-            normaliser, own_log = real(1) / (own + rest), own_logit - top - log_sum(own, rest)
+            normaliser, own_log = normalised(own_logit - top, rest)
         else:
             top, normaliser, own_log = real(0), real(1), logs[row]
         kept, fresh = real(keep), real(moved)
@@ -241,6 +241,14 @@ def moran_counts(
         out_loss[row] = sum_lanes(loss)
 
 
+def store_loss(row: Index, lane: Index, letters: Index, loss: Real, out: Array, out_loss: Array) -> None:
+    """The slopes of a NaN are zeroed, in case the caller goes on to leave it out."""
+    if loss != loss:
+        fill_row(row, lane, letters, real(0), out)
+    if lane == 0:
+        out_loss[row] = loss
+
+
 def embedded_point(
     start: Index,
     stop: Index,
@@ -256,25 +264,29 @@ def embedded_point(
 ) -> None:
     """The scaled square of the miss in the embedding. `overlaps` are the miss's products with each letter's point.
 
-    `out` holds the posterior less the true letter's indicator, and gets the slopes.
+    `out` holds the posterior less the true letter's indicator, and gets the slopes. Where `logs` is 0 or NaN, so is the
+    loss.
     """
     tau, left, variance = -1.0, 0.0, 0.0
     for item in range(start + worker(), stop, workers()):
         row, lane = item // LANES, item % LANES
-        tau, left, variance = decay(2.0, times, repeat, first_row + row, tau, left, variance)
-        first, scale, squares = row * letters, real(left / variance / variance), 0.0
-        own = uint64(first + tokens[row])
-        overlap = overlaps[own]
-        for letter in range(lane, letters, LANES):
-            cell = uint64(first + letter)
-            squares = add(squares, float64(out[cell] * (overlaps[cell] - overlap)))
-        square = abs(real(sum_lanes(squares)))
-        for letter in range(lane, letters, LANES):
-            cell = uint64(first + letter)
-            out[cell] *= real(2) * scale * (read_only(overlaps, cell) - overlap - square)
-        if tokens[row] % LANES == lane:
-            out[own] = real(-2) * scale * square * exp(logs[row])
-            out_loss[row] = scale * square
+        loss = abs(logs[row])
+        if loss > real(0):
+            tau, left, variance = decay(2.0, times, repeat, first_row + row, tau, left, variance)
+            first, scale, squares = row * letters, real(left / variance / variance), 0.0
+            own = uint64(first + tokens[row])
+            overlap = overlaps[own]
+            for letter in range(lane, letters, LANES):
+                cell = uint64(first + letter)
+                squares = add(squares, float64(out[cell] * (overlaps[cell] - overlap)))
+            square = abs(real(sum_lanes(squares)))
+            for letter in range(lane, letters, LANES):
+                cell = uint64(first + letter)
+                out[cell] *= real(2) * scale * (read_only(overlaps, cell) - overlap - square)
+            if tokens[row] % LANES == lane:
+                out[own] = real(-2) * scale * square * exp(logs[row])
+            loss = scale * square
+        store_loss(row, lane, letters, loss, out, out_loss)
 
 
 def score_error(drift: Real, x: Real, mean: Real) -> Real:
@@ -282,42 +294,61 @@ def score_error(drift: Real, x: Real, mean: Real) -> Real:
     return (score if x > real(0) else real(0)) - mean
 
 
+def score_variance(
+    first: Index, lane: Index, letters: Index, token: Index, own_log: Real, x: Array, lineages: Array, out: Array
+) -> Real:
+    """The variance, under the frequencies x, of the error in the score: a form that is never negative.
+
+    `out` holds the posterior less the true letter's indicator, and gets the slopes of half the variance.
+    """
+    own = uint64(first + token)
+    own_drift = out[own] * lineages[own]
+    drifts = 0.0
+    for letter in range(lane, letters, LANES):
+        cell = uint64(first + letter)
+        drifts = add(drifts, float64(out[cell] * lineages[cell]))
+    mean, squares = real(sum_lanes(drifts)), 0.0
+    for letter in range(lane, letters, LANES):
+        cell = uint64(first + letter)
+        error = score_error(out[cell] * lineages[cell], x[cell], mean)
+        squares = add(squares, float64(x[cell] * error * error))
+    variance = real(sum_lanes(squares))
+    # The loss is quadratic in `out`, so the posterior mean of its slopes is the true letter's plus twice the loss.
+    mean_slope = lineages[own] * score_error(own_drift, x[own], mean) + variance
+    for letter in range(lane, letters, LANES):
+        cell = uint64(first + letter)
+        count = read_only(lineages, cell)
+        out[cell] *= count * score_error(out[cell] * count, read_only(x, cell), mean) - mean_slope
+    if token % LANES == lane:
+        out[own] = -variance * exp(own_log)
+    return variance
+
+
 def simplex_point(
     start: Index,
     stop: Index,
     letters: Index,
+    together: Index,
+    logits: Array,
+    evidence: Array,
     tokens: Array,
+    weights: Array,
+    mask: Array,
+    flag: Array,
+    excess: bool,
+    out: Array,
+    out_logs: Array,
     x: Array,
     lineages: Array,
-    logs: Array,
-    out: Array,
     out_loss: Array,
 ) -> None:
-    """Half the variance, under the frequencies x, of the error in the score: a form that is never negative.
-
-    `out` holds the posterior less the true letter's indicator, and gets the slopes.
-    """
+    """`softmax_rows`, and then half the `score_variance` while the rows are in the cache."""
     for item in range(start + worker(), stop, workers()):
-        row, lane = item // LANES, item % LANES
-        first = row * letters
-        own = uint64(first + tokens[row])
-        own_drift = out[own] * lineages[own]
-        drifts = 0.0
-        for letter in range(lane, letters, LANES):
-            cell = uint64(first + letter)
-            drifts = add(drifts, float64(out[cell] * lineages[cell]))
-        mean, squares = real(sum_lanes(drifts)), 0.0
-        for letter in range(lane, letters, LANES):
-            cell = uint64(first + letter)
-            error = score_error(out[cell] * lineages[cell], x[cell], mean)
-            squares = add(squares, float64(x[cell] * error * error))
-        variance = real(sum_lanes(squares))
-        # The loss is quadratic in `out`, so the posterior mean of its slopes is the true letter's plus twice the loss.
-        mean_slope = lineages[own] * score_error(own_drift, x[own], mean) + variance
-        for letter in range(lane, letters, LANES):
-            cell = uint64(first + letter)
-            count = read_only(lineages, cell)
-            out[cell] *= count * score_error(out[cell] * count, read_only(x, cell), mean) - mean_slope
-        if tokens[row] % LANES == lane:
-            out[own] = -variance * exp(logs[row])
-            out_loss[row] = real(0.5) * variance
+        softmax_item(item, letters, together, logits, evidence, tokens, weights, mask, flag, excess, out, out_logs)
+        sync_lanes()
+        low, lane = item // LANES * together, item % LANES
+        for row in range(low, min(low + together, len(out_loss))):
+            loss = abs(out_logs[row])  # If that is 0 or NaN, so is the loss.
+            if loss > real(0):
+                loss = real(0.5) * score_variance(row * letters, lane, letters, tokens[row], -loss, x, lineages, out)
+            store_loss(row, lane, letters, loss, out, out_loss)

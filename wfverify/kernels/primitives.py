@@ -16,6 +16,7 @@ real: Any = np.float64
 WIDE = True  # real is float64
 FROM_LETTERS = True  # Starts are int64 letters, not float64 rows of the simplex.
 LANES = 1  # Threads that share a point: on a GPU, a warp or a block for long rows.
+MEMORY_BOUND = False  # As on a GPU, reading a value again costs more than working it out again.
 REJECTED = -1.0  # The result of an attempt that failed.
 held: Any = np.uint64  # Holds a word while it is multiplied. A CPU then multiplies four at once without shuffling.
 

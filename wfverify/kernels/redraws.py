@@ -3,13 +3,12 @@
 Uniform noise and masking are of this kind. A state of `letters` or more is a mask.
 """
 
-from numpy import float64, inf, uint64
+from numpy import float64, inf, nan, uint64
 
 from wfverify.kernels.philox import PLAIN, philox
 from wfverify.kernels.primitives import LANES, Array, Double, Index, Key, log, real, worker, workers
-from wfverify.kernels.rows import draw_letter, first_above, row_maximum
+from wfverify.kernels.rows import draw_letter, first_above, is_flagged, is_shown
 from wfverify.kernels.times import decay
-from wfverify.kernels.validation import is_shown
 from wfverify.kernels.variates import uniform
 
 LEAST_NORMAL = 2.3e-308
@@ -50,10 +49,12 @@ def likelihood_rows(
     repeat: Index,
     pi: Array,
     states: Array,
+    mask: Array,
+    flag: Array,
     logs: bool,
     out: Array,
 ) -> None:
-    """Each state's likelihood from each letter: its logarithm, or else scaled to sum to 1."""
+    """Each state's likelihood from each letter: its logarithm, or else scaled to sum to 1. A hidden row is even."""
     tau, kept, moved = -1.0, 0.0, 0.0
     for item in range(start + worker(), stop, workers()):
         row = item // LANES
@@ -66,6 +67,9 @@ def likelihood_rows(
         else:
             total = own + float64(letters - 1) * others
             own, others = own / total, others / total
+        if is_flagged(flag) | (not is_shown(mask, row)):
+            own = nan if is_flagged(flag) else 1.0 / float64(letters)
+            others = own
         own_value, other_value = real(own), real(others)
         for letter in range(item % LANES, letters, LANES):
             out[uint64(row * letters + letter)] = own_value if letter == state else other_value
@@ -131,6 +135,6 @@ def unmask(
                 state = -1
             elif uniform(high, low) * moved >= moved_then:
                 high, low, _third, _fourth = philox(letter_key, row, PLAIN, 0)
-                top = row_maximum(logits, row * letters, lane, letters)
-                state = draw_letter(logits, row * letters, lane, letters, True, top, uniform(high, low))
-        out[row] = state
+                state = draw_letter(logits, row * letters, lane, letters, True, uniform(high, low))
+        if lane == 0:
+            out[row] = state

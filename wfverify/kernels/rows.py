@@ -2,12 +2,15 @@
 
 `LANES` threads share a row: one on the CPU, and on a GPU a warp or a whole block if the row is long. Each
 lane writes only the letters that equal its number modulo `LANES`.
+
+A `mask` and a `flag` are those of `Device.row_filter`. An empty mask hides nothing, and an empty flag is not set.
 """
 
-from numpy import float64, inf, uint64
+from numpy import float64, inf, nan, uint64
 
 from wfverify.kernels.primitives import (
     LANES,
+    MEMORY_BOUND,
     WIDE,
     Array,
     Double,
@@ -30,7 +33,7 @@ from wfverify.kernels.primitives import (
 HAS_EVIDENCE = False
 BFLOAT16 = False  # The logits are uint16, the upper halves of float32 numbers.
 
-LINEAR_SEARCH = 32  # Up to so many letters, a search with no branch beats bisection.
+LINEAR_SEARCH = 32  # Up to so many letters, a search with no branch is the quickest.
 
 
 def add(total: Double, term: Double) -> Double:
@@ -54,6 +57,23 @@ def first_above(ascending: Array, low: Index, high: Index, level: Double) -> Ind
     return low
 
 
+def is_shown(mask: Array, row: Index) -> bool:
+    if len(mask) == 0:
+        return True
+    return mask[row]
+
+
+def is_flagged(flag: Array) -> bool:
+    if len(flag) == 0:
+        return False
+    return flag[0] != 0
+
+
+def fill_row(row: Index, lane: Index, letters: Index, value: Real, out: Array) -> None:
+    for letter in range(lane, letters, LANES):
+        out[uint64(row * letters + letter)] = value
+
+
 def read(values: Array, cell: Index) -> Real:
     if BFLOAT16:
         return from_bfloat16(read_only(values, cell))
@@ -61,56 +81,9 @@ def read(values: Array, cell: Index) -> Real:
         return read_only(values, cell)
 
 
-def row_maximum(values: Array, first: Index, lane: Index, letters: Index) -> Real:
-    top = real(-inf)
-    for letter in range(lane, letters, LANES):
-        top = larger(top, read(values, first + letter))
-    return max_lanes(top)
-
-
 def exp_or_nan(value: Real) -> Real:
     """The CPU's `exp` does not pass a NaN on."""
     return exp(value) if value == value else value
-
-
-def mass(value: Real, logs: bool, top: Real) -> Double:
-    return float64(exp_or_nan(value - top) if logs else value)
-
-
-def total_mass(values: Array, first: Index, lane: Index, count: Index, logs: bool, top: Real) -> Double:
-    total = 0.0
-    for letter in range(lane, count, LANES):
-        total = add(total, mass(read(values, first + letter), logs, top))
-    return sum_lanes(total)
-
-
-def draw_letter(
-    values: Array, first: Index, lane: Index, letters: Index, logs: bool, top: Real, level: Double
-) -> Index:
-    """Inverts the CDF of a row of weights, or of logits whose maximum is `top`. A row with no law gives −1.
-
-    Bisection sums both halves afresh at each stage, so rounding never leads it to a letter of weight 0.
-    """
-    low, count = first, letters
-    while count > LINEAR_SEARCH:
-        half = count >> 1
-        left = total_mass(values, low, lane, half, logs, top)
-        right = total_mass(values, low + half, lane, count - half, logs, top)
-        if not (left + right > 0.0) & (left + right < inf):
-            return -1
-        level *= left + right
-        if (level < left) | (right == 0.0):
-            count, level = half, level / left
-        else:
-            low, count, level = low + half, count - half, (level - left) / right
-    total = 0.0
-    for cell in range(low, low + count):
-        total += mass(read(values, cell), logs, top)
-    below, chosen = 0.0, low - first
-    for cell in range(low, low + count - 1):
-        below += mass(read(values, cell), logs, top)
-        chosen += 1 if (below <= level * total) & (below < total) else 0
-    return chosen if (total > 0.0) & (total < inf) else -1
 
 
 def log_sum(own: Real, rest: Real) -> Real:
@@ -119,9 +92,10 @@ def log_sum(own: Real, rest: Real) -> Real:
     return log(total) + (rest - (total - own)) / total
 
 
-def fill_zeros(first: Index, lane: Index, letters: Index, out: Array) -> None:
-    for letter in range(lane, letters, LANES):
-        out[uint64(first + letter)] = real(0)
+def normalised(own_logit: Real, rest: Real) -> tuple[Real, Real]:
+    """From `online_sums`, with the maximum taken off: one over the sum, and the token's log-probability."""
+    own = exp(own_logit)
+    return real(1) / (own + rest), own_logit - log_sum(own, rest)
 
 
 def logit_at(logits: Array, evidence: Array, cell: Index) -> Real:
@@ -146,43 +120,53 @@ def scale_row(first: Index, letters: Index, token: Index, weight: Real, excess: 
     return log_sum(own, rest) if token < letters else rest
 
 
+def row_weight(weights: Array, mask: Array, flag: Array, row: Index) -> Real:
+    """It is 0 for a row that is not worked on."""
+    weight = weights[row] if len(weights) > 0 else real(1)
+    return weight if is_shown(mask, row) & (not is_flagged(flag)) else real(0)
+
+
+def finish_softmax(row: Index, lane: Index, letters: Index, weight: Real, logs: Real, excess: bool, out: Array) -> None:
+    """Fills a row that was not worked on, or that has no softmax."""
+    if (weight == real(0)) | (logs != logs):
+        fill_row(row, lane, letters, real(0) if excess else logs + real(1) / real(letters), out)
+
+
 def softmax_in_cache(
-    start: Index,
-    stop: Index,
+    item: Index,
     letters: Index,
     together: Index,
     logits: Array,
     evidence: Array,
     tokens: Array,
     weights: Array,
+    mask: Array,
+    flag: Array,
     excess: bool,
     out: Array,
     out_logs: Array,
 ) -> None:
-    """The CPU's loop for `backends.rows.softmax`. An item is `together` rows, so that short ones fill the vectors."""
-    for item in range(start, stop):
-        low, high = item * together, min((item + 1) * together, len(out_logs))
-        if together > 1 or len(weights) == 0 or weights[low] != 0:
-            for cell in range(low * letters, high * letters):
-                out[uint64(cell)] = logit_at(logits, evidence, cell)
-            for row in range(low, high):
-                top = real(-inf)
-                for letter in range(letters):
-                    top = larger(top, out[uint64(row * letters + letter)])
-                for letter in range(letters):
-                    out[uint64(row * letters + letter)] -= top
-                out_logs[row] = out[row * letters + tokens[row]] if len(tokens) > 0 else real(-inf)
-            for cell in range(low * letters, high * letters):
-                out[uint64(cell)] = exp_or_nan(out[uint64(cell)])
+    """The CPU's way. An item is `together` rows, so that short ones fill the vectors."""
+    low, high = item * together, min((item + 1) * together, len(out_logs))
+    if together > 1 or row_weight(weights, mask, flag, low) != 0:
+        for cell in range(low * letters, high * letters):
+            out[uint64(cell)] = logit_at(logits, evidence, cell)
         for row in range(low, high):
-            token = tokens[row] if len(tokens) > 0 else letters
-            weight = weights[row] if len(weights) > 0 else real(1)
-            if weight == 0:
-                fill_zeros(row * letters, 0, letters, out)
-                out_logs[row] = 0
-            else:
-                logs = out_logs[row] - scale_row(row * letters, letters, token, weight, excess, out)
-                out_logs[row] = real(0) - weight * logs if len(weights) > 0 else logs
+            top = real(-inf)
+            for letter in range(letters):
+                top = larger(top, out[uint64(row * letters + letter)])
+            for letter in range(letters):
+                out[uint64(row * letters + letter)] -= top
+            out_logs[row] = out[row * letters + tokens[row]] if len(tokens) > 0 else real(-inf)
+        for cell in range(low * letters, high * letters):
+            out[uint64(cell)] = exp_or_nan(out[uint64(cell)])
+    for row in range(low, high):
+        token = tokens[row] if len(tokens) > 0 else letters
+        weight, logs = row_weight(weights, mask, flag, row), real(nan if is_flagged(flag) else 0.0)
+        if weight != 0:
+            logs = out_logs[row] - scale_row(row * letters, letters, token, weight, excess, out)
+        finish_softmax(row, 0, letters, weight, logs, excess, out)
+        out_logs[row] = real(0) - weight * logs if len(weights) > 0 else logs
 
 
 def lowest() -> Real:
@@ -212,6 +196,37 @@ def online_sums(
 
 
 def softmax_online(
+    item: Index,
+    letters: Index,
+    _together: Index,
+    logits: Array,
+    evidence: Array,
+    tokens: Array,
+    weights: Array,
+    mask: Array,
+    flag: Array,
+    excess: bool,
+    out: Array,
+    out_logs: Array,
+) -> None:
+    """The GPU's way: two reads and one write of each logit."""
+    row, lane = item // LANES, item % LANES
+    first, token = row * letters, tokens[row] if len(tokens) > 0 else letters
+    weight, logs = row_weight(weights, mask, flag, row), real(nan if is_flagged(flag) else 0.0)
+    if weight != real(0):
+        own_logit, top, rest = online_sums(logits, evidence, first, lane, letters, token)
+        normaliser, logs = normalised(own_logit - top, rest)
+        for letter in range(lane, letters, LANES):
+            term = exp(logit_at(logits, evidence, first + letter) - top)
+            out[uint64(first + letter)] = (-rest if excess & (letter == token) else term) * (weight * normaliser)
+    finish_softmax(row, lane, letters, weight, logs, excess, out)
+    out_logs[row] = real(0) - weight * logs if len(weights) > 0 else logs
+
+
+softmax_item = softmax_in_cache  # A constant of a compilation.
+
+
+def softmax_rows(
     start: Index,
     stop: Index,
     letters: Index,
@@ -220,24 +235,71 @@ def softmax_online(
     evidence: Array,
     tokens: Array,
     weights: Array,
+    mask: Array,
+    flag: Array,
     excess: bool,
     out: Array,
     out_logs: Array,
 ) -> None:
-    """The GPU's loop, where memory costs more than `exp`: two reads and one write of each logit."""
+    """The entry point of `backends.rows.softmax`."""
     for item in range(start + worker(), stop, workers()):
-        row, lane = item // LANES, item % LANES
-        first, token = row * letters, tokens[row] if len(tokens) > 0 else letters
-        weight = weights[row] if len(weights) > 0 else real(1)
-        if weight == real(0):
-            fill_zeros(first, lane, letters, out)
-            out_logs[row] = real(0)
+        softmax_item(item, letters, together, logits, evidence, tokens, weights, mask, flag, excess, out, out_logs)
+
+
+def mass(value: Real, logs: bool, top: Real) -> Double:
+    return float64(exp_or_nan(value - top) if logs else value)
+
+
+def total_mass(values: Array, first: Index, lane: Index, count: Index, logs: bool) -> tuple[Real, Double]:
+    """The sum of weights, or the maximum of logits and their sum of exp(logit − maximum)."""
+    if MEMORY_BOUND:  # noqa: SIM102 (cupyx.jit takes a constant condition only alone)
+        if logs:
+            _own, top, rest = online_sums(values, values, first, lane, count, count)
+            return top, float64(rest)
+    top, total = lowest(), 0.0
+    for letter in range(count if logs else 0):
+        top = larger(top, read(values, first + letter))
+    for letter in range(lane, count, LANES):
+        total = add(total, mass(read(values, first + letter), logs, top))
+    return top, sum_lanes(total)
+
+
+def draw_letter(values: Array, first: Index, lane: Index, letters: Index, logs: bool, level: Double) -> Index:
+    """Inverts the CDF of a row of weights or logits. Lane 0 gets the letter, or −1 if the row has no law.
+
+    The range is cut in four until it is short. All parts are summed afresh at each stage, so rounding never leads to a
+    letter of weight 0.
+    """
+    low, count = first, letters
+    while count > LINEAR_SEARCH:
+        size = (count + 3) >> 2
+        top_a, a = total_mass(values, low, lane, size, logs)
+        top_b, b = total_mass(values, low + size, lane, size, logs)
+        top_c, c = total_mass(values, low + 2 * size, lane, size, logs)
+        top_d, d = total_mass(values, low + 3 * size, lane, count - 3 * size, logs)
+        top = larger(larger(top_a, top_b), larger(top_c, top_d))
+        a *= mass(top_a, True, top)
+        b = a + b * mass(top_b, True, top)
+        c = b + c * mass(top_c, True, top)
+        d = c + d * mass(top_d, True, top)
+        if not (d > 0.0) & (d < inf):
+            return -1
+        level *= d
+        if (level < a) | (a == d):
+            count, level = size, level / a
+        elif (level < b) | (b == d):
+            low, count, level = low + size, size, (level - a) / (b - a)
+        elif (level < c) | (c == d):
+            low, count, level = low + 2 * size, size, (level - b) / (c - b)
         else:
-            own_logit, top, rest = online_sums(logits, evidence, first, lane, letters, token)
-            own = exp(own_logit - top)
-            scale = weight / (own + rest)
-            for letter in range(lane, letters, LANES):
-                term = exp(logit_at(logits, evidence, first + letter) - top)
-                out[uint64(first + letter)] = (-rest if excess & (letter == token) else term) * scale
-            logs = own_logit - top - log_sum(own, rest)
-            out_logs[row] = real(0) - weight * logs if len(weights) > 0 else logs
+            low, count, level = low + 3 * size, count - 3 * size, (level - c) / (d - c)
+    end, top, total = low + count if lane == 0 else low, lowest(), 0.0
+    for cell in range(low, end if logs else low):
+        top = larger(top, read(values, cell))
+    for cell in range(low, end):
+        total += mass(read(values, cell), logs, top)
+    below, chosen = 0.0, low - first
+    for cell in range(low, end - 1):
+        below += mass(read(values, cell), logs, top)
+        chosen += 1 if (below <= level * total) & (below < total) else 0
+    return chosen if (total > 0.0) & (total < inf) else -1

@@ -2,7 +2,7 @@
 
 Each kernel sets `out_flag[0]` if it meets a bad value, and writes a harmless one in its place, so that later kernels
 stay inside their tables. The host reads the flag once, or `fill_rows` turns the result into NaN. An empty mask hides
-nothing.
+nothing. To save a launch, the kernels for a call's main array also check its times, which may be empty.
 """
 
 from numpy import float64, inf, nan, uint64
@@ -20,16 +20,10 @@ from wfverify.kernels.primitives import (
     worker,
     workers,
 )
-from wfverify.kernels.rows import add, larger
+from wfverify.kernels.rows import add, fill_row, is_flagged, is_shown, larger
 
 INTERIOR = -1
 OFF_SIMPLEX = -2
-
-
-def is_shown(mask: Array, row: Index) -> bool:
-    if len(mask) == 0:
-        return True
-    return mask[row]
 
 
 def is_time(tau: Double, least: Double, zero_allowed: bool) -> Array:
@@ -48,8 +42,19 @@ def validate_times(
 
 
 def validate_letters(
-    start: Index, stop: Index, letters: Index, tokens: Array, mask: Array, out: Array, out_flag: Array
+    start: Index,
+    stop: Index,
+    letters: Index,
+    tokens: Array,
+    mask: Array,
+    out: Array,
+    least: Double,
+    zero_allowed: bool,
+    times: Array,
+    out_times: Array,
+    out_flag: Array,
 ) -> None:
+    validate_times(0, len(times), least, zero_allowed, times, out_times, out_flag)
     for item in range(start + worker(), stop, workers()):
         token = tokens[item] if is_shown(mask, item) else 0
         valid = uint64(token) < uint64(letters)
@@ -65,9 +70,20 @@ def validate_all(start: Index, stop: Index, valid: Array, out_flag: Array) -> No
 
 
 def validate_finite(
-    start: Index, stop: Index, width: Index, x: Array, mask: Array, out: Array, out_flag: Array
+    start: Index,
+    stop: Index,
+    width: Index,
+    x: Array,
+    mask: Array,
+    out: Array,
+    least: Double,
+    zero_allowed: bool,
+    times: Array,
+    out_times: Array,
+    out_flag: Array,
 ) -> None:
     """Copies rows of floats, with zeros for those that are hidden."""
+    validate_times(0, len(times), least, zero_allowed, times, out_times, out_flag)
     for item in range(start + worker(), stop, workers()):
         row = item // LANES
         shown, valid = is_shown(mask, row), True
@@ -99,6 +115,10 @@ def validate_points(
     mask: Array,
     out_kinds: Array,
     out: Array,
+    least: Double,
+    zero_allowed: bool,
+    times: Array,
+    out_times: Array,
     out_flag: Array,
 ) -> None:
     """Checks that rows are points of the simplex. Two of the results are left out if their arrays are empty.
@@ -106,6 +126,7 @@ def validate_points(
     `out_kinds` gets a vertex's letter, or else INTERIOR or OFF_SIMPLEX. `out` gets a copy, with the vertex of letter 0
     for a row that is hidden or off the simplex.
     """
+    validate_times(0, len(times), least, zero_allowed, times, out_times, out_flag)
     for item in range(start + worker(), stop, workers()):
         row, lane = item // LANES, item % LANES
         first, total, minus_least = row * letters, 0.0, real(-1)
@@ -128,12 +149,6 @@ def validate_points(
                 out[uint64(first + letter)] = x if shown & valid else real(letter == 0)
 
 
-def is_flagged(flag: Array) -> bool:
-    if len(flag) == 0:
-        return False
-    return flag[0] != 0
-
-
 def fill_rows(
     start: Index, stop: Index, width: Index, mask: Array, hidden: Double, flag: Array, invalid: Double, out: Array
 ) -> None:
@@ -141,8 +156,7 @@ def fill_rows(
     for item in range(start + worker(), stop, workers()):
         row, flagged = item // LANES, is_flagged(flag)
         if flagged | (not is_shown(mask, row)):
-            for axis in range(item % LANES, width, LANES):
-                out[uint64(row * width + axis)] = real(invalid if flagged else hidden)
+            fill_row(row, item % LANES, width, real(invalid if flagged else hidden), out)
 
 
 def finish_loss(
@@ -152,7 +166,6 @@ def finish_loss(
     for item in range(start + worker(), stop, workers()):
         row = item // LANES
         loss, shown = losses[row], is_shown(mask, row)
-        if (len(out_slope) > 0) & ((loss != loss) | (not shown)):
-            for letter in range(item % LANES, letters, LANES):
-                out_slope[uint64(row * letters + letter)] = real(0)
+        if (loss != loss) | (not shown):
+            fill_row(row, item % LANES, letters, real(0), out_slope)
         out[row] = real(nan) if is_flagged(flag) else loss if shown else real(0)

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from wfverify.backends import draws, rows
-from wfverify.backends.device import Device
+from wfverify.backends.device import Device, RowFilter
 from wfverify.backends.layout import flatten
 from wfverify.kernels import redraws
 from wfverify.kernels.losses import redrawn_letter
@@ -50,8 +50,8 @@ class Discrete(Mutation):
     def _noise(self, device: Device, tokens: Array, tau: Array, rng: Any, dtype: Any) -> Array:
         return self.exponential.at(device, tau).draw(rng, tokens)
 
-    def _read_state(self, device: Device, state: Array, mask: Array | None) -> Array:
-        return inputs.letters(device, state, self.states, "state", mask)
+    def _read_state(self, device: Device, state: Array, mask: Array | None, times: inputs.Times) -> Array:
+        return inputs.letters(device, state, self.states, "state", mask, times)
 
     def _observe(self, device: Device, state: Array, tau: Array, dtype: Any) -> "DiscreteObservation":
         shape = np.broadcast_shapes(state.shape, tau.shape)
@@ -90,17 +90,17 @@ class RedrawnObservation(DiscreteObservation):
     wide = False
     reads_bfloat16 = True
 
-    def _likelihoods(self, dtype: np.dtype, logs: bool) -> Array:
+    def _likelihoods(self, dtype: np.dtype, shown: RowFilter, logs: bool) -> Array:
         device, out = self.device, self.device.xp.empty((*self.shape, self.letters), dtype)
-        args = (*self.transitions.timing(self.shape), self.transitions.pi, self.state, logs, out)
+        args = (*self.transitions.timing(self.shape), self.transitions.pi, self.state, *shown, logs, out)
         device.run_rows(redraws.likelihood_rows, self.state.size, self.letters, args, dtype)
         return out
 
     def _log_evidence(self, dtype: np.dtype) -> Array:
-        return self._likelihoods(dtype, logs=True)
+        return self._likelihoods(dtype, self.device.no_filter(), logs=True)
 
-    def _features(self) -> Array:
-        return self._likelihoods(self.dtype, logs=False)
+    def _features(self, shown: RowFilter) -> Array:
+        return self._likelihoods(self.dtype, shown, logs=False)
 
     def _validate_reachable(self, device: Device, tokens: Array) -> None:
         flag, state = device.flag(), rows.expand(device, self.state, tokens.shape)
@@ -118,7 +118,7 @@ class RedrawnObservation(DiscreteObservation):
         loss, state = device.xp.empty(tokens.shape, dtype), rows.expand(device, self.state, tokens.shape)
         pi = device.resident(tables.narrow_pi if dtype == np.float32 else tables.pi)
         args = (*self.transitions.timing(tokens.shape), pi, tokens, state, logits, logs, slope, loss)
-        constants = {"FROM_LOGITS": device.is_gpu, "BFLOAT16": logits.dtype == np.uint16, "UNEVEN": tables.uneven}
+        constants = {"BFLOAT16": logits.dtype == np.uint16, "UNEVEN": tables.uneven}
         device.run_rows(redrawn_letter, loss.size, self.letters, args, dtype, **constants)
         return loss, slope
 
@@ -126,12 +126,12 @@ class RedrawnObservation(DiscreteObservation):
 class MaskedObservation(RedrawnObservation):
     """For masking, where the loss of a jump is the cross-entropy at each mask, times the rate of unmasking."""
 
-    def _loss_rate(self, logits: Array, tokens: Array) -> tuple[Array, Array]:
+    def _filtered_loss(self, logits: Array, tokens: Array, shown: RowFilter) -> tuple[Array, Array]:
         device, state = self.device, rows.expand(self.device, self.state, tokens.shape)
         weights = device.xp.empty(tokens.shape, rows.float_type(logits))
         args = (self.letters, *self.transitions.timing(tokens.shape), state.ravel(), weights.ravel())
         device.run(redraws.unmasking_rates, weights.size, args, 1, weights.dtype)
-        slope, loss = rows.softmax(device, logits, tokens=tokens, excess=True, weights=weights)
+        slope, loss = rows.softmax(device, logits, tokens=tokens, excess=True, weights=weights, shown=shown)
         return loss, slope
 
     def _reverse_step(

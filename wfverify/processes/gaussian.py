@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from wfverify import rates
 from wfverify.backends import draws, rows
-from wfverify.backends.device import HOST, Device
+from wfverify.backends.device import HOST, Device, RowFilter
 from wfverify.backends.layout import flatten
 from wfverify.backends.libraries import Library, library_of, tracer_of
 from wfverify.backends.placement import locate
@@ -146,13 +146,15 @@ class Gaussian(Process):
         )
 
     def _noise(self, device: Device, tokens: Array, tau: Array, rng: Any, dtype: Any) -> Array:
-        state = draws.normal(device, inputs.seed_key(rng), (*tokens.shape, self.dimensions), dtype)
-        args = (*flatten(device, tau, tokens.shape), device.resident(self._present(device).points), tokens, state)
+        key, shape = inputs.seed_key(rng), (*tokens.shape, self.dimensions)
+        state = device.xp.empty(shape, dtype) if device.is_gpu else draws.normal(device, key, shape, dtype)
+        points, (_, flag) = device.resident(self._present(device).points), device.row_filter(None)
+        args = (key, *flatten(device, tau, tokens.shape), points, tokens, flag, state)
         device.run_rows(embed_letters, tokens.size, self.dimensions, args, dtype)
         return state
 
-    def _read_state(self, device: Device, state: Array, mask: Array | None) -> Array:
-        return inputs.finite_rows(device, state, "state", mask)
+    def _read_state(self, device: Device, state: Array, mask: Array | None, times: inputs.Times) -> Array:
+        return inputs.finite_rows(device, state, "state", mask, times)
 
     def _observe(self, device: Device, state: Array, tau: Array, dtype: Any) -> "GaussianObservation":
         embedding = self._present(device)
@@ -219,9 +221,9 @@ class GaussianObservation(Observation):
             evidence[block] = product(device, terms, device.resident(embedding.terms).T)
         return evidence.reshape(*self.shape, self.letters)
 
-    def _loss_rate(self, logits: Array, tokens: Array) -> tuple[Array, Array]:
+    def _filtered_loss(self, logits: Array, tokens: Array, shown: RowFilter) -> tuple[Array, Array]:
         device, dtype, times = self.device, logits.dtype, flatten(self.device, self.tau, tokens.shape)
-        slope, logs = rows.softmax(device, logits, self._evidence(dtype), tokens, excess=True)
+        slope, logs = rows.softmax(device, logits, self._evidence(dtype), tokens, excess=True, shown=shown)
         points = device.resident(self.embedding.narrow_centred if dtype == np.float32 else self.embedding.centred)
         excess, loss = slope.reshape(-1, self.letters), device.xp.empty(tokens.shape, dtype)
         for block in blocks(device, *excess.shape):

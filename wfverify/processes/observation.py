@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from wfverify.backends import draws, rows
-from wfverify.backends.device import Device
+from wfverify.backends.device import Device, RowFilter
 from wfverify.backends.libraries import PLAIN, owner_of
 from wfverify.backends.placement import locate
 from wfverify.kernels.validation import finish_loss
@@ -43,9 +43,18 @@ class Observation(ABC):
     def _log_evidence(self, dtype: np.dtype) -> Array:
         """`log p(state | letter)`, less a constant that leaves the likely letters' values small."""
 
-    @abstractmethod
     def _loss_rate(self, logits: Array, tokens: Array) -> tuple[Array, Array]:
         """The loss and its slope in the logits. Both arguments are contiguous, with the whole leading shape."""
+        raise NotImplementedError
+
+    def _filtered_loss(self, logits: Array, tokens: Array, shown: RowFilter) -> tuple[Array, Array]:
+        """`_loss_rate`, then `finish_loss`. A process whose own kernels do both writes this instead."""
+        device, dtype = self.device, rows.float_type(logits)
+        with np.errstate(invalid="ignore"):
+            unfinished, slope = (device.take(array, dtype) for array in self._loss_rate(logits, tokens))
+        loss = device.xp.empty(tokens.shape, dtype)
+        device.run_rows(finish_loss, loss.size, self.letters, (*shown, unfinished, loss, slope), dtype, cost=0)
+        return loss, slope
 
     @abstractmethod
     def _step_back(self, letter: Array, earlier: Array, rng: np.random.Generator) -> Array:
@@ -55,8 +64,8 @@ class Observation(ABC):
         """Move a drawn state by the part of the guidance that is no probability. A process that jumps cannot."""
         return state
 
-    def _features(self) -> Array:
-        return rows.softmax(self.device, self._evidence(self.dtype))[0]
+    def _features(self, shown: RowFilter) -> Array:
+        return rows.softmax(self.device, self._evidence(self.dtype), shown=shown)[0]
 
     def _validate_reachable(self, device: Device, tokens: Array) -> None:
         """Refuse tokens from which the state cannot have come. They have the whole leading shape."""
@@ -65,8 +74,9 @@ class Observation(ABC):
         if not device.holds(good if self.mask is None else good | ~self.mask):
             raise ValueError("state cannot come from tokens in the time tau: pass the tokens that were noised")
 
-    def _reconstruction(self, logits: Array, tokens: Array) -> tuple[Array, Array]:
-        slope, logs = rows.softmax(self.device, logits, self._evidence(rows.float_type(logits)), tokens, excess=True)
+    def _reconstruction(self, logits: Array, tokens: Array, shown: RowFilter) -> tuple[Array, Array]:
+        evidence = self._evidence(rows.float_type(logits))
+        slope, logs = rows.softmax(self.device, logits, evidence, tokens, excess=True, shown=shown)
         return 0 - logs, slope  # Never a negative zero.
 
     def _evidence(self, dtype: Any) -> Array:
@@ -84,10 +94,10 @@ class Observation(ABC):
             if shown is not None:
                 shown = read_mask(device, shown, self.shape)
             mask = self.mask if shown is None else shown if self.mask is None else shown & self.mask
-            return device.give(self._features(), mask, 1 / self.letters)
+            return device.give(self._features(device.row_filter(mask)))
 
     def loss_rate(self, logits: Array, tokens: Array, sloped: bool) -> tuple[Array, ...]:
-        return self._score(self._loss_rate, self.wide, logits, tokens, sloped)
+        return self._score(self._filtered_loss, self.wide, logits, tokens, sloped)
 
     def reconstruction(self, logits: Array, tokens: Array, sloped: bool) -> tuple[Array, ...]:
         return self._score(self._reconstruction, False, logits, tokens, sloped)
@@ -119,7 +129,7 @@ class Observation(ABC):
 
     def _score(
         self,
-        term: Callable[[Array, Array], tuple[Array, Array]],
+        term: Callable[[Array, Array, RowFilter], tuple[Array, Array]],
         wide: bool,
         logits: Array,
         tokens: Array,
@@ -139,14 +149,9 @@ class Observation(ABC):
             )
             if self.rules_out:
                 self._validate_reachable(device, tokens)
-            with np.errstate(invalid="ignore"):
-                unfinished, slope = term(logits, tokens)
-            loss = device.xp.empty(shape, dtype)
-            slope = device.take(slope, dtype) if sloped else device.absent(dtype)
-            mask = device.absent(np.bool_) if self.mask is None else rows.expand(device, self.mask, shape)
-            args = (mask, device.optional(device.unread, np.int32), device.take(unfinished, dtype), loss, slope)
-            device.run_rows(finish_loss, loss.size, self.letters, args, dtype, cost=0)
-            return (device.library.wrap(loss), device.library.wrap(slope)) if sloped else (device.library.wrap(loss),)
+            mask = None if self.mask is None else rows.expand(device, self.mask, shape)
+            loss, slope = term(logits, tokens, device.row_filter(mask))
+            return tuple([device.give(device.take(array, dtype)) for array in ((loss, slope) if sloped else (loss,))])
 
     def _beside(self, *values: Any) -> Device:
         """The device for a call with further arguments. Bad input to `observe` spoils it, but not the reverse."""

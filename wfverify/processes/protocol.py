@@ -129,8 +129,7 @@ class Process(ABC):
                [4, 4, 4]])
         """
         with locate(tokens, tau, mask) as device:
-            tokens = inputs.letters(device, tokens, self.letters, mask=inputs.mask(device, mask))
-            tau = inputs.times(device, tau, shortest=self.shortest_time)
+            tokens, tau = self._read_start(device, tokens, tau, mask)
             tokens = rows.expand(device, tokens, inputs.common_shape(tokens=tokens.shape, tau=tau.shape))
             rng = device.seeded(rng, library_of(self.learned))
             return device.give(self._noise(device, tokens, tau, rng, inputs.float_type(dtype)))
@@ -391,7 +390,12 @@ class Process(ABC):
         self.check_forgets()
         return self.time_range[1] if tau is None else times.read_end(tau, "tau", self.shortest_time)
 
-    def _read_state(self, device: Device, state: Array, mask: Array | None) -> Array:
+    def _read_start(self, device: Device, tokens: Array, tau: Array, mask: Array | None) -> tuple[Array, Array]:
+        """The arguments of `noise`, validated."""
+        mask, times = inputs.mask(device, mask), inputs.Times(device, tau, shortest=self.shortest_time)
+        return inputs.letters(device, tokens, self.letters, mask=mask, times=times), times.validated()
+
+    def _read_state(self, device: Device, state: Array, mask: Array | None, times: inputs.Times) -> Array:
         """The state, with a valid one wherever the mask is False. A process may check the values here too."""
         if mask is None:
             return state
@@ -411,10 +415,10 @@ class Process(ABC):
             positions = state.ndim - len(self.state_axes)
             if state.shape[positions:] != self.state_axes or positions < 0:
                 raise ValueError(f"state must have shape (..., {self.state_axes[0]}); got {state.shape}")
-            tau = inputs.times(device, tau, shortest=self.shortest_time, zero=self.observable_at_zero)
-            shape = inputs.common_shape(state=state.shape[:positions], tau=tau.shape)
+            times = inputs.Times(device, tau, shortest=self.shortest_time, zero=self.observable_at_zero)
+            shape = inputs.common_shape(state=state.shape[:positions], tau=times.shape)
             if mask is not None:
                 mask, state = read_mask(device, mask, shape), rows.expand(device, state, shape + self.state_axes)
-            seen = self._observe(device, self._read_state(device, state, mask), tau, dtype)
+            seen = self._observe(device, self._read_state(device, state, mask, times), times.validated(), dtype)
             seen.mask = mask
             return seen

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from wfverify.backends import rows
-from wfverify.backends.device import Device
+from wfverify.backends.device import Device, RowFilter
 from wfverify.backends.libraries import Library, library_of
 from wfverify.backends.libraries.plain import ResultType
 from wfverify.backends.placement import locate
@@ -124,8 +124,7 @@ class WrightFisher(Process):
         (2, 3, 4)
         """
         with locate(tokens, tau, mask) as device:
-            tokens = inputs.letters(device, tokens, self.letters, mask=inputs.mask(device, mask))
-            tau = inputs.times(device, tau)
+            tokens, tau = self._read_start(device, tokens, tau, mask)
             shape = inputs.common_shape(size, tokens=tokens.shape, tau=tau.shape)
             return device.give(
                 neutral.forward(self.model, device, tokens, tau, shape, device.seeded(rng), dtype, **options)
@@ -503,8 +502,8 @@ class WrightFisher(Process):
     def _noise(self, device: Device, tokens: Array, tau: Array, rng: Any, dtype: Any) -> Array:
         return neutral.forward(self.model, device, tokens, tau, tokens.shape, rng, dtype)
 
-    def _read_state(self, device: Device, state: Array, mask: Array | None) -> Array:
-        return inputs.points(device, state, self.letters, "state", mask=mask)
+    def _read_state(self, device: Device, state: Array, mask: Array | None, times: inputs.Times) -> Array:
+        return inputs.points(device, state, self.letters, "state", mask=mask, times=times)
 
     def _observe(self, device: Device, state: Array, tau: Array, dtype: Any) -> "SimplexObservation":
         density.require_density(self.model)
@@ -533,12 +532,13 @@ class SimplexObservation(Observation):
     def _log_evidence(self, dtype: np.dtype) -> Array:
         return self.log_g.astype(dtype, copy=False)
 
-    def _loss_rate(self, logits: Array, tokens: Array) -> tuple[Array, Array]:
+    def _filtered_loss(self, logits: Array, tokens: Array, shown: RowFilter) -> tuple[Array, Array]:
         device, dtype = self.device, logits.dtype
-        slope, logs = rows.softmax(device, logits, self._evidence(dtype), tokens, excess=True)
-        loss = device.xp.empty(tokens.shape, dtype)
-        x, lineages = (rows.expand(device, array, logits.shape, dtype) for array in (self.state, self.lineages))
-        device.run_rows(simplex_point, loss.size, self.letters, (tokens, x, lineages, logs, slope, loss), dtype)
+        loss, evidence = device.xp.empty(tokens.shape, dtype), self._evidence(dtype)
+        known = [rows.expand(device, array, logits.shape, dtype) for array in (self.state, self.lineages)]
+        slope, _ = rows.softmax(
+            device, logits, evidence, tokens, excess=True, shown=shown, entry=simplex_point, further=(*known, loss)
+        )
         return loss, slope
 
     def _step_back(self, letter: Array, earlier: Array, rng: np.random.Generator) -> Array:

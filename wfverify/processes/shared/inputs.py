@@ -85,30 +85,58 @@ def frequencies(pi: Any, most: int = MOST_LETTERS) -> NDArray[np.float64]:
     return value
 
 
+class Times:
+    """float64 times from `shortest` to infinity, or 0 if `zero` allows it. Times given on the host stay there.
+
+    Those on a GPU can be checked by the kernel that checks a larger argument, which saves a launch.
+    """
+
+    def __init__(
+        self, device: Device, tau: Any, name: str = "tau", shortest: float = SHORTEST_TIME, zero: bool = True
+    ) -> None:
+        self._device, self._name, self._shortest, self._zero = device, name, shortest, zero
+        self._least = shortest * (1 - 1e-6)  # The limit itself may have been rounded down, to float32 or by arithmetic.
+        self._given = numbers(device, name, owner_of(tau).constant(tau, name))
+        self._values, self._valid = self._given.astype(np.float64, copy=False), None
+        self.shape = self._given.shape
+        if isinstance(values := self._values, np.ndarray):
+            self._valid = values if values.size and values.min() > self._least else self._explain()
+
+    def validated(self) -> Array:
+        if self._valid is None:
+            size = self._values.size
+            self._device.run(validation.validate_times, size, _shared_arguments(self._device, self, size), 1)
+        return self._valid
+
+    def _explain(self) -> Array:
+        device, values, name, shortest = self._device, self._values, self._name, self._shortest
+        if device.holds(good := validation.is_time(values, self._least, self._zero)):
+            return device.replace_invalid(good, values, 1.0)
+        if validation.is_time(values, self._least, True).all():
+            raise refuse(name, "be positive, since at 0 the state is its start and has no density", self._given, good)
+        limits = f"be 0, or from {shortest:g} to infinity" if shortest else "be non-negative"
+        raise refuse(name, limits, self._given, good)
+
+
+def _shared_arguments(device: Device, times: Times | None, size: int) -> tuple[Any, ...]:
+    """The last arguments of a kernel that checks `size` items: any times that it is to check too, and the flag."""
+    flag = device.flag()
+    if times is None or times._valid is not None or times._values.size > size:
+        return 0.0, False, device.absent(np.float64), device.absent(np.float64), flag
+    times._valid = device.xp.empty(times.shape)
+    device.raise_if(flag, times._explain)
+    return times._least, times._zero, times._values.ravel(), times._valid.ravel(), flag
+
+
 def times(device: Device, tau: Any, name: str = "tau", shortest: float = SHORTEST_TIME, zero: bool = True) -> Array:
-    """float64 times from `shortest` to infinity, or 0 if `zero` allows it. Times given on the host stay there."""
     if type(tau) is float and tau >= shortest and tau > 0:
         return np.array(tau)
-    given = numbers(device, name, owner_of(tau).constant(tau, name))
-    value = given.astype(np.float64, copy=False)
-    least = shortest * (1 - 1e-6)  # The limit itself may have been rounded down, to float32 or by arithmetic.
-
-    def validated() -> Array:
-        if device.holds(good := validation.is_time(value, least, zero)):
-            return device.replace_invalid(good, value, 1.0)
-        if validation.is_time(value, least, True).all():
-            raise refuse(name, "be positive, since at 0 the state is its start and has no density", given, good)
-        raise refuse(name, f"be 0, or from {shortest:g} to infinity" if shortest else "be non-negative", given, good)
-
-    if isinstance(value, np.ndarray):
-        return value if value.size and value.min() > least else validated()
-    out, flag = device.xp.empty(value.shape), device.flag()
-    device.run(validation.validate_times, out.size, (least, zero, value.ravel(), out.ravel(), flag), 1)
-    device.raise_if(flag, validated)
-    return out
+    return Times(device, tau, name, shortest, zero).validated()
 
 
-def letters(device: Device, tokens: Any, count: int, name: str = "tokens", mask: Array | None = None) -> Array:
+def letters(
+    device: Device, tokens: Any, count: int, name: str = "tokens", mask: Array | None = None, times: Times | None = None
+) -> Array:
     """int64 letters from 0 to count − 1. Where the mask is False any integer will do, and becomes 0."""
     if type(tokens) is int and 0 <= tokens < count and mask is None:
         return device.take(tokens, np.int64)
@@ -127,12 +155,12 @@ def letters(device: Device, tokens: Any, count: int, name: str = "tokens", mask:
             raise refuse(name, f"be letters from 0 to {count - 1}", value, good)
         return device.replace_invalid(good, value, 0)
 
-    if not device.is_gpu:
+    if mask is None and not device.is_gpu:  # No copy is needed.
         return validated()
-    out, flag = device.xp.empty(given.shape, np.int64), device.flag()
-    args = (count, given.ravel(), device.optional(mask, np.bool_).ravel(), out.ravel(), flag)
+    out, shared = device.xp.empty(given.shape, np.int64), _shared_arguments(device, times, given.size)
+    args = (count, given.ravel(), device.optional(mask, np.bool_).ravel(), out.ravel(), *shared)
     device.run(validation.validate_letters, out.size, args, 1)
-    device.raise_if(flag, validated)
+    device.raise_if(shared[-1], validated)
     return out
 
 
@@ -151,9 +179,9 @@ def floats(device: Device, given: Array) -> Array:
     return device.take(given, None if given.dtype in FLOAT_TYPES else np.float64)
 
 
-def finite_rows(device: Device, x: Array, name: str, mask: Array | None) -> Array:
+def finite_rows(device: Device, x: Array, name: str, mask: Array | None, times: Times | None = None) -> Array:
     """A copy as float32 or float64, with zeros where the mask is False."""
-    x, flag = floats(device, x), device.flag()
+    x = floats(device, x)
 
     def explain() -> None:
         good = device.xp.isfinite(x) if mask is None else device.xp.isfinite(x) | ~mask[..., None]
@@ -161,35 +189,44 @@ def finite_rows(device: Device, x: Array, name: str, mask: Array | None) -> Arra
             raise refuse(name, "be finite", x, good)
 
     out, width = device.xp.empty(x.shape, x.dtype), x.shape[-1]
-    args = (x, device.optional(mask, np.bool_), out, flag)
+    args = (x, device.optional(mask, np.bool_), out, *_shared_arguments(device, times, x.size // width))
     device.run_rows(validation.validate_finite, x.size // width, width, args, x.dtype)
-    device.raise_if(flag, explain)
+    device.raise_if(args[-1], explain)
     return out
 
 
-def points(device: Device, x: Any, count: int, name: str = "x", logs: bool = False, mask: Array | None = None) -> Array:
+def points(
+    device: Device,
+    x: Any,
+    count: int,
+    name: str = "x",
+    logs: bool = False,
+    mask: Array | None = None,
+    times: Times | None = None,
+) -> Array:
     """Points of the simplex, or their logarithms, as float32 or float64. Where the mask is False they are letter 0."""
-    return _points(device, x, count, name, logs, mask, classify=False)[0]
+    return _points(device, x, count, name, logs, mask, times, classify=False)[0]
 
 
 def classified_points(device: Device, x: Any, count: int, name: str) -> tuple[Array, Array | None]:
     """As `points`, with their letters if all are vertices."""
-    value, kinds = _points(device, x, count, name, False, None, classify=device.waits)
+    value, kinds = _points(device, x, count, name, False, None, None, classify=device.waits)
     least = kinds.item() if kinds.size == 1 else int(kinds.min()) if kinds.size else validation.INTERIOR
     return value, None if least < 0 else kinds
 
 
 def _points(
-    device: Device, x: Any, count: int, name: str, logs: bool, mask: Array | None, classify: bool
+    device: Device, x: Any, count: int, name: str, logs: bool, mask: Array | None, times: Times | None, classify: bool
 ) -> tuple[Array, Array]:
     given = numbers(device, name, x)
     if given.shape[-1:] != (count,):
         raise ValueError(f"{name} must have {count} letters on its last axis, got shape {given.shape}")
     xp, value, tolerance = device.xp, floats(device, given), sum_tolerance(x, count)
-    linear, shape, flag = xp.exp(xp.minimum(value, 1)) if logs else value, value.shape[:-1], device.flag()
+    linear, shape = xp.exp(xp.minimum(value, 1)) if logs else value, value.shape[:-1]
+    shared = _shared_arguments(device, times, value.size // count)
 
     def validate(out_kinds: Array, out: Array) -> None:
-        args = (tolerance, linear, device.optional(mask, np.bool_), out_kinds, out, flag)
+        args = (tolerance, linear, device.optional(mask, np.bool_), out_kinds, out, *shared)
         device.run_rows(validation.validate_points, value.size // count, count, args, value.dtype)
 
     def explain() -> None:
@@ -205,7 +242,7 @@ def _points(
     kinds = xp.empty(shape, np.int64) if classify or (logs and copies) else device.absent(np.int64)
     out = xp.empty(value.shape, value.dtype) if copies and not logs else device.absent(value.dtype)
     validate(kinds, out)
-    device.raise_if(flag, explain, now=not copies)
+    device.raise_if(shared[-1], explain, now=not copies)
     if logs and copies:
         return xp.where(kinds[..., None] == validation.OFF_SIMPLEX, value.dtype.type(-math.log(count)), value), kinds
     return out if copies else value, kinds
