@@ -222,7 +222,7 @@ class Device:
     ) -> None:
         """Call `entry(start, stop, letters, *args)` with `lanes(letters)` threads a row. Arrays are passed flat."""
         kind, lanes = self.xp.ndarray, self.lanes(letters)
-        flat = [value.reshape(-1) if isinstance(value, kind) and value.ndim != 1 else value for value in args]
+        flat = [value.ravel() if isinstance(value, kind) and value.ndim != 1 else value for value in args]
         self.run(
             entry, rows * lanes, (letters, *flat), letters * cost // lanes, np.dtype(dtype), LANES=lanes, **constants
         )

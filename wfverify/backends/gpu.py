@@ -53,6 +53,13 @@ def _key_maker() -> Any:
     return load_cupy().ElementwiseKernel(arguments, "uint64 key", code, "make_key")
 
 
+@functools.cache
+def _keys_among(entry: Function) -> list[int]:
+    """Which of an entry point's arguments are keys, counted from after `start` and `stop`."""
+    names = entry.__code__.co_varnames[2 : entry.__code__.co_argcount]
+    return [at for at, name in enumerate(names) if name.endswith("key")]
+
+
 class Gpu(Device):
     """Inside its `with` block the GPU is current, and so are the stream and the memory of the caller's library.
 
@@ -108,6 +115,8 @@ class Gpu(Device):
             if library.gpu_of(value) is None:
                 return HOST.take(value, dtype)
             value = library.to_cupy(value, library is self.library)
+        if value.flags.c_contiguous and (dtype is None or value.dtype == dtype) and value.data.device_id == self.index:
+            return value
         return self.xp.asarray(value, dtype, order="C")
 
     def give(self, array: Array, mask: Array | None = None, hidden: float = 0.0) -> Any:
@@ -161,7 +170,7 @@ class Gpu(Device):
             with self.xp.cuda.using_allocator(None):
                 _resident[key] = self.xp.asarray(table, blocking=True) if table.size else self.xp.empty(0, table.dtype)
             weakref.finalize(table, _resident.pop, key, None)
-        if self.capturing:
+        if table.size and self.capturing:
             _captured[id(table)] = table
         return _resident[key]
 
@@ -178,9 +187,8 @@ class Gpu(Device):
         from_letters: bool = True,
         **constants: Any,
     ) -> None:
-        if not self.waits:
-            names = entry.__code__.co_varnames[2:]
-            args = tuple([self._for_replays(a) if n.endswith("key") else a for n, a in zip(names, args, strict=False)])
+        for at in () if self.waits else _keys_among(entry):
+            args = (*args[:at], self._for_replays(args[at]), *args[at + 1 :])
         # A wait for a kernel does not hear Ctrl-C, so long work is launched in parts, each waited for.
         part = max(LONGEST_LAUNCH // max(cost, 1) // FULL_GRID, 1) * FULL_GRID if self.waits else max(count, 1)
         for start in range(0, count, part):

@@ -1,8 +1,10 @@
 """Turn kernels into CUDA C++ with `cupyx.jit`, and launch them."""
 
+import functools
 import warnings
 from typing import Any
 
+import cupy
 import numpy as np
 from cupyx import jit
 
@@ -25,6 +27,11 @@ _binder = Binder(PRIMITIVES, _compile)
 _kernels: dict[tuple[Any, ...], Any] = {}
 
 
+@functools.cache
+def _arrays(kinds: tuple[type, ...]) -> list[int]:
+    return [at for at, kind in enumerate(kinds) if issubclass(kind, cupy.ndarray)]
+
+
 def launch(
     entry: Function,
     start: int,
@@ -39,7 +46,8 @@ def launch(
     further, items, tile_bytes = gpu_loops.specialise(entry, args, dtype, constants.get("LANES"), cost)
     constants |= further
     # CuPy compiles apart for each GPU, and for arrays over 2 GiB, which it indexes with 64 bits.
-    key = (entry, dtype, gpu, *constants.items(), *[(type(a), getattr(a, "nbytes", 0) > 2**31) for a in args])
+    kinds = tuple(map(type, args))
+    key = (entry, dtype, gpu, kinds, *constants.items(), *[at for at in _arrays(kinds) if args[at].nbytes > 2**31])
     for first in range(start, stop, MOST_BLOCKS * items):
         end = min(stop, first + MOST_BLOCKS * items)
         call = ((-((first - end) // items),), (further["THREADS"],), (first, end, *args), tile_bytes)

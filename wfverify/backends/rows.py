@@ -4,11 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from wfverify.backends.binding import Function
+from wfverify.backends.binding import DOUBLE, Function
 from wfverify.backends.device import Device, RowFilter
 from wfverify.kernels.primitives import Array
 from wfverify.kernels.rows import softmax_in_cache, softmax_online, softmax_rows
 
+SINGLE = np.dtype(np.float32)
 CELLS_TOGETHER = 2048  # They stay in the CPU's first cache from pass to pass.
 LONG_ROW = 128  # It fills the CPU's vectors alone, so one of weight 0 can be skipped.
 
@@ -21,7 +22,7 @@ def expand(device: Device, array: Any, shape: tuple[int, ...], dtype: Any = None
 
 def float_type(logits: Array) -> np.dtype:
     """The precision in which logits are worked on. NumPy has no bfloat16, so uint16 stands for it."""
-    return np.dtype(np.float32 if logits.dtype in (np.uint16, np.float16, np.float32) else np.float64)
+    return SINGLE if logits.itemsize <= 4 else DOUBLE
 
 
 def widened(logits: Array) -> Array:
@@ -58,7 +59,7 @@ def softmax(
     constants = {
         "softmax_item": softmax_online if device.is_gpu else softmax_in_cache,
         "HAS_EVIDENCE": evidence is not None,
-        "BFLOAT16": logits.dtype == np.uint16,
+        "BFLOAT16": logits.itemsize == 2,
     }
     args = (together, logits, *optional, *(shown or device.no_filter()), excess, out, logs, *further)
     device.run_rows(entry, -(-logs.size // together), letters, args, dtype, together, **constants)

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from wfverify.backends import draws, rows
 from wfverify.backends.device import Device, RowFilter
-from wfverify.backends.layout import flatten
+from wfverify.backends.layout import broadcast_shapes, flatten
 from wfverify.kernels import redraws
 from wfverify.kernels.losses import redrawn_letter
 from wfverify.processes.observation import NO_POSTERIOR
@@ -54,7 +54,7 @@ class Discrete(Mutation):
         return inputs.letters(device, state, self.states, "state", mask, times)
 
     def _observe(self, device: Device, state: Array, tau: Array, dtype: Any) -> "DiscreteObservation":
-        shape = np.broadcast_shapes(state.shape, tau.shape)
+        shape = broadcast_shapes(state.shape, tau.shape)
         return self._observation(self, device, shape, rows.expand(device, state, shape), tau, dtype)
 
     def _sample_prior(self, device: Device, shape: tuple[int, ...], tau: float, rng: Any, dtype: Any) -> Array:

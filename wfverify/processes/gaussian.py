@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from wfverify import rates
 from wfverify.backends import draws, rows
 from wfverify.backends.device import HOST, Device, RowFilter
-from wfverify.backends.layout import flatten
+from wfverify.backends.layout import broadcast_shapes, flatten
 from wfverify.backends.libraries import Library, library_of, tracer_of
 from wfverify.backends.placement import locate
 from wfverify.hints import Numbers, Rng, SameKind
@@ -205,7 +205,7 @@ class Gaussian(Process):
 
 class GaussianObservation(Observation):
     def __init__(self, embedding: Embedding, device: Device, state: Array, tau: Array, dtype: Any) -> None:
-        shape = np.broadcast_shapes(state.shape[:-1], tau.shape)
+        shape = broadcast_shapes(state.shape[:-1], tau.shape)
         super().__init__(device, len(embedding.points), shape, state, tau, dtype)
         self.embedding = embedding
 

@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from wfverify.backends import rows
 from wfverify.backends.device import Device, RowFilter
+from wfverify.backends.layout import broadcast_shapes
 from wfverify.backends.libraries import Library, library_of
 from wfverify.backends.libraries.plain import ResultType
 from wfverify.backends.placement import locate
@@ -490,7 +491,7 @@ class WrightFisher(Process):
             return self.mean_lineages(x, tau, log_input=True, dtype=dtype)
         with locate(x, tau) as device:
             x, tau = device.take(x), self._density_times(device, tau)
-            shape = (*np.broadcast_shapes(x.shape[:-1], tau.shape), self.letters)
+            shape = (*broadcast_shapes(x.shape[:-1], tau.shape), self.letters)
             x = device.xp.fmax(rows.expand(device, x, shape, np.float64), density.LEAST_SHARE)
             return device.give((density.evidence(device, LINEAGES, self.psi, self.alpha, x, tau)[1] / x).astype(dtype))
 
@@ -524,7 +525,7 @@ class WrightFisher(Process):
 
 class SimplexObservation(Observation):
     def __init__(self, process: WrightFisher, device: Device, state: Array, tau: Array, dtype: np.dtype) -> None:
-        super().__init__(device, process.letters, np.broadcast_shapes(state.shape[:-1], tau.shape), state, tau, dtype)
+        super().__init__(device, process.letters, broadcast_shapes(state.shape[:-1], tau.shape), state, tau, dtype)
         self.process = process
         x = rows.expand(device, state, (*self.shape, self.letters), np.promote_types(state.dtype, dtype))
         self.log_g, self.lineages = density.evidence(device, EVIDENCE + LINEAGES, process.psi, process.alpha, x, tau)

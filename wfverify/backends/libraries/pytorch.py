@@ -24,7 +24,7 @@ class _WithSlope(torch.autograd.Function):
         if torch.is_grad_enabled():  # The slope's own gradient is not known.
             raise RuntimeError("wfverify gives first derivatives only, so it cannot take create_graph=True")
         undefined, slope = context.saved_tensors
-        factor = upstream.masked_fill(undefined & (upstream != 0), torch.nan)
+        factor = upstream.masked_fill(undefined.logical_and(upstream), torch.nan)
         factor = factor[..., None] if context.over_last_axis else factor
         if slope.is_cuda and context.source_type.itemsize == 2 and not torch.compiler.is_compiling():
             # Rounded as it is written, which saves a float32 copy of the gradient.
@@ -89,7 +89,7 @@ class PyTorch(Library):
         return None
 
     def export(self, array: Any) -> Any:
-        array = array.detach()
+        array = array.detach() if array.requires_grad else array
         if torch.func.debug_unwrap(array, recurse=False) is not array:
             raise RuntimeError(
                 "wfverify does not run under the transforms of torch.func, such as grad and vmap: pass the whole "

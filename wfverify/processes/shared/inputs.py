@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from wfverify.backends import rows
 from wfverify.backends.device import Device
 from wfverify.backends.keys import KeyStream
+from wfverify.backends.layout import broadcast_shapes
 from wfverify.backends.libraries import library_of, owner_of
 from wfverify.backends.placement import locate
 from wfverify.kernels import validation
@@ -272,7 +273,7 @@ def common_shape(size: Any = None, **shapes: tuple[int, ...]) -> tuple[int, ...]
         wanted = tuple(whole_number("size", length, 0, 2**62) for length in (size if np.iterable(size) else (size,)))
     distinct = {shape for shape in (*shapes.values(), wanted) if shape} or {()}
     try:
-        common = distinct.pop() if len(distinct) == 1 else np.broadcast_shapes(*distinct)
+        common = distinct.pop() if len(distinct) == 1 else broadcast_shapes(*distinct)
     except ValueError:
         common = None
     if common is None or wanted not in (None, common):
