@@ -13,8 +13,9 @@ from support.cuda_on_host import counting
 from support.processes import LIMITS, MATRIX, PI, POINTS, each_limit, each_process
 
 from wfverify import Discrete, Gaussian, MutationOnly, WrightFisher, no_wait, rates
-from wfverify.backends import rows
+from wfverify.backends import draws, rows
 from wfverify.backends.device import HOST
+from wfverify.processes.shared import inputs
 from wfverify.tables.lineage_draws import lineage_tables
 
 TOKENS = np.random.default_rng(0).integers(3, size=(4, 10))
@@ -367,6 +368,40 @@ def test_without_waiting_bad_input_gives_nan(process, fault):
             assert np.isnan(process.observe(process.noise(tokens, tau), TAU).features()).all()
 
 
+@each_process
+@pytest.mark.parametrize("fault", ["token", "tau", "state", "one token at many times"])
+def test_the_gpu_finds_bad_input_as_the_cpu_does(process, fault, card):
+    tokens, tau, state = TOKENS.copy(), TAU.copy(), process.noise(TOKENS, TAU, rng=0)
+    {"token": tokens, "state": state}.get(fault, tau)[3, 0] = np.nan if fault == "state" and process.continuous else -7
+    mask, logits = MASK, np.zeros(3)
+    if fault.startswith("one"):
+        tokens, state, mask = tokens[0, 0], state[0, 0], None
+    calls = {
+        "noise": lambda tokens, _state, tau: process.noise(tokens, tau, rng=0, mask=mask),
+        "features": lambda _tokens, state, tau: process.observe(state, tau, mask=mask).features(),
+        "loss": lambda tokens, state, tau: process.loss_rate(logits, tokens, state, tau, mask=mask),
+    }
+    calls.pop({"token": "features", "state": "noise"}.get(fault), None)
+    on_card = [card.take(array) for array in (tokens, state, tau)]
+    for call in calls.values():
+        with pytest.raises(ValueError, match="must") as expected:
+            call(tokens, state, tau)
+        with pytest.raises(ValueError, match="must") as found:
+            call(*on_card)
+        assert str(found.value) == str(expected.value)
+        with no_wait():
+            for result in (call(tokens, state, tau), card.host(call(*on_card))):
+                assert np.isnan(result).all() or (result == -1).all()
+
+
+@each_limit
+def test_bad_tokens_in_one_loss_do_not_spoil_the_next(process, card):
+    with no_wait():
+        seen = process.observe(card.take(process.noise(TOKENS, TAU, rng=0)), card.take(TAU))
+        assert np.isnan(card.host(seen.loss_rate(np.zeros(3), card.take(TOKENS - 7)))).all()
+        assert np.isfinite(card.host(seen.loss_rate(np.zeros(3), card.take(TOKENS)))).all()
+
+
 @each_limit
 def test_waits_for_the_gpu(process, hosted_gpu):
     tokens, logits = hosted_gpu.take(TOKENS), hosted_gpu.take(np.zeros((4, 10, 3)))
@@ -452,6 +487,7 @@ LONG_ROWS = {
     "uniform": Discrete(rates.uniform(70)),
     "copies": MutationOnly(rates.uniform(33), 9),
     "simplex": WrightFisher(40.0, np.full(40, 1 / 40)),
+    "long-simplex": WrightFisher(2100.0, np.full(2100, 1 / 2100)),
     "gaussian": Gaussian(np.random.default_rng(0).normal(size=(50, 35))),
     "masking": Discrete(rates.absorbing(2500)),
     "text": Discrete(rates.uniform(8200)),
@@ -464,6 +500,7 @@ def test_a_warp_or_a_block_shares_a_long_row(process, card):
     tokens, logits = rng.integers(1, process.letters, size=5), 3 * rng.normal(size=(5, process.letters))
     logits[:, 0], mask = -np.inf, np.arange(5) != 1
     state = process.noise(tokens, 1.0, rng=0)
+    np.testing.assert_allclose(card.host(process.noise(card.take(tokens), 1.0, rng=0)), state, rtol=1e-9)
 
     def results(state):
         seen = process._observe_now(state, 1.0, None, mask)
@@ -471,6 +508,33 @@ def test_a_warp_or_a_block_shares_a_long_row(process, card):
 
     for result, truth in zip(results(card.take(state)), results(state), strict=True):
         np.testing.assert_allclose(card.host(result), truth, rtol=1e-9, atol=1e-12)
+
+
+@pytest.mark.parametrize("letters", [2, 32, 33, 131, 2500])
+def test_a_letter_is_drawn_by_inverting_the_cdf(card, letters):
+    """Whole parts of a row are ruled out, or far below the others."""
+    rng, key, count = np.random.default_rng(letters), np.uint64(3), 40
+    logits = 3 * rng.normal(size=(count, letters)) + rng.choice([0, -120, 1e4], (count, 1))
+    for row in logits:
+        low, high = np.sort(rng.integers(letters + 1, size=2))
+        row[low : min(high, low + letters - 1)] += rng.choice([-np.inf, -1e9, -800, 800])
+
+    def inverted(key):
+        levels = draws.uniform(HOST, key, (count, 1))
+        return (softmax(logits, axis=1).cumsum(axis=1) <= levels).sum(axis=1)
+
+    letter_key = inputs.seed_key(inputs.generator(0))
+    for device in (HOST, card):
+        assert device.host(draws.categorical(device, key, softmax(logits, axis=1))).tolist() == inverted(key).tolist()
+        masks, process = device.take(np.full(count, letters)), Discrete(rates.absorbing(letters))
+        assert (
+            device.host(process.reverse_step(logits, masks, 1.0, 0.0, rng=0)).tolist() == inverted(letter_key).tolist()
+        )
+        for bad in (np.nan, np.inf):
+            with pytest.raises(ValueError, match="logits hold NaN"):
+                process.reverse_step(np.r_[logits[0, 1:], bad], masks[:1], 1.0, 0.0)
+        with pytest.raises(ValueError, match="rule out every letter"):
+            process.reverse_step(np.full(letters, -np.inf), masks[:1], 1.0, 0.0)
 
 
 def test_the_gpu_reads_bfloat16(card):

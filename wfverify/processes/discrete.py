@@ -50,8 +50,8 @@ class Discrete(Mutation):
     def _noise(self, device: Device, tokens: Array, tau: Array, rng: Any, dtype: Any) -> Array:
         return self.exponential.at(device, tau).draw(rng, tokens)
 
-    def _read_state(self, device: Device, state: Array, mask: Array | None, times: inputs.Times) -> Array:
-        return inputs.letters(device, state, self.states, "state", mask, times)
+    def _read_state(self, device: Device, state: Array, mask: Array | None, tau: inputs.Times) -> Array:
+        return inputs.letters(device, state, self.states, "state", mask, tau)
 
     def _observe(self, device: Device, state: Array, tau: Array, dtype: Any) -> "DiscreteObservation":
         shape = broadcast_shapes(state.shape, tau.shape)

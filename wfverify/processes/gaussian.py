@@ -153,8 +153,8 @@ class Gaussian(Process):
         device.run_rows(embed_letters, tokens.size, self.dimensions, args, dtype)
         return state
 
-    def _read_state(self, device: Device, state: Array, mask: Array | None, times: inputs.Times) -> Array:
-        return inputs.finite_rows(device, state, "state", mask, times)
+    def _read_state(self, device: Device, state: Array, mask: Array | None, tau: inputs.Times) -> Array:
+        return inputs.finite_rows(device, state, "state", mask, tau)
 
     def _observe(self, device: Device, state: Array, tau: Array, dtype: Any) -> "GaussianObservation":
         embedding = self._present(device)

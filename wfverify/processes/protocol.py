@@ -392,10 +392,10 @@ class Process(ABC):
 
     def _read_start(self, device: Device, tokens: Array, tau: Array, mask: Array | None) -> tuple[Array, Array]:
         """The arguments of `noise`, validated."""
-        mask, times = inputs.mask(device, mask), inputs.Times(device, tau, shortest=self.shortest_time)
-        return inputs.letters(device, tokens, self.letters, mask=mask, times=times), times.validated()
+        mask, tau = inputs.mask(device, mask), inputs.Times(device, tau, shortest=self.shortest_time)
+        return inputs.letters(device, tokens, self.letters, mask=mask, tau=tau), tau.validated()
 
-    def _read_state(self, device: Device, state: Array, mask: Array | None, times: inputs.Times) -> Array:
+    def _read_state(self, device: Device, state: Array, mask: Array | None, tau: inputs.Times) -> Array:
         """The state, with a valid one wherever the mask is False. A process may check the values here too."""
         if mask is None:
             return state
@@ -415,10 +415,10 @@ class Process(ABC):
             positions = state.ndim - len(self.state_axes)
             if state.shape[positions:] != self.state_axes or positions < 0:
                 raise ValueError(f"state must have shape (..., {self.state_axes[0]}); got {state.shape}")
-            times = inputs.Times(device, tau, shortest=self.shortest_time, zero=self.observable_at_zero)
-            shape = inputs.common_shape(state=state.shape[:positions], tau=times.shape)
+            tau = inputs.Times(device, tau, shortest=self.shortest_time, zero=self.observable_at_zero)
+            shape = inputs.common_shape(state=state.shape[:positions], tau=tau.shape)
             if mask is not None:
                 mask, state = read_mask(device, mask, shape), rows.expand(device, state, shape + self.state_axes)
-            seen = self._observe(device, self._read_state(device, state, mask, times), times.validated(), dtype)
+            seen = self._observe(device, self._read_state(device, state, mask, tau), tau.validated(), dtype)
             seen.mask = mask
             return seen

@@ -503,8 +503,8 @@ class WrightFisher(Process):
     def _noise(self, device: Device, tokens: Array, tau: Array, rng: Any, dtype: Any) -> Array:
         return neutral.forward(self.model, device, tokens, tau, tokens.shape, rng, dtype)
 
-    def _read_state(self, device: Device, state: Array, mask: Array | None, times: inputs.Times) -> Array:
-        return inputs.points(device, state, self.letters, "state", mask=mask, times=times)
+    def _read_state(self, device: Device, state: Array, mask: Array | None, tau: inputs.Times) -> Array:
+        return inputs.points(device, state, self.letters, "state", mask=mask, tau=tau)
 
     def _observe(self, device: Device, state: Array, tau: Array, dtype: Any) -> "SimplexObservation":
         density.require_density(self.model)

@@ -98,16 +98,23 @@ class Times:
         self._device, self._name, self._shortest, self._zero = device, name, shortest, zero
         self._least = shortest * (1 - 1e-6)  # The limit itself may have been rounded down, to float32 or by arithmetic.
         self._given = numbers(device, name, owner_of(tau).constant(tau, name))
-        self._values, self._valid = self._given.astype(np.float64, copy=False), None
-        self.shape = self._given.shape
-        if isinstance(values := self._values, np.ndarray):
+        self._values = values = self._given.astype(np.float64, copy=False)
+        self.shape, self.unchecked = values.shape, not isinstance(values, np.ndarray)
+        if self.unchecked:
+            self._valid = device.xp.empty(self.shape)
+        else:
             self._valid = values if values.size and values.min() > self._least else self._explain()
 
     def validated(self) -> Array:
-        if self._valid is None:
-            size = self._values.size
-            self._device.run(validation.validate_times, size, _shared_arguments(self._device, self, size), 1)
+        if self.unchecked:
+            self._device.run(validation.validate_times, self._values.size, self.hand_over(), 1)
         return self._valid
+
+    def hand_over(self) -> tuple[Any, ...]:
+        """The arguments of `validate_times`, which the caller must launch at once."""
+        flag, self.unchecked = self._device.flag(), False
+        self._device.raise_if(flag, self._explain)
+        return self._least, self._zero, self._values.ravel(), self._valid.ravel(), flag
 
     def _explain(self) -> Array:
         device, values, name, shortest = self._device, self._values, self._name, self._shortest
@@ -119,14 +126,11 @@ class Times:
         raise refuse(name, limits, self._given, good)
 
 
-def _shared_arguments(device: Device, times: Times | None, size: int) -> tuple[Any, ...]:
-    """The last arguments of a kernel that checks `size` items: any times that it is to check too, and the flag."""
-    flag = device.flag()
-    if times is None or times._valid is not None or times._values.size > size:
-        return 0.0, False, device.absent(np.float64), device.absent(np.float64), flag
-    times._valid = device.xp.empty(times.shape)
-    device.raise_if(flag, times._explain)
-    return times._least, times._zero, times._values.ravel(), times._valid.ravel(), flag
+def _last_arguments(device: Device, tau: Times | None, size: int) -> tuple[Any, ...]:
+    """Of a kernel that checks `size` items: any times that it is to check too, and the flag."""
+    if tau is not None and tau.unchecked and math.prod(tau.shape) <= size:
+        return tau.hand_over()
+    return 0.0, False, device.absent(np.float64), device.absent(np.float64), device.flag()
 
 
 def times(device: Device, tau: Any, name: str = "tau", shortest: float = SHORTEST_TIME, zero: bool = True) -> Array:
@@ -136,7 +140,7 @@ def times(device: Device, tau: Any, name: str = "tau", shortest: float = SHORTES
 
 
 def letters(
-    device: Device, tokens: Any, count: int, name: str = "tokens", mask: Array | None = None, times: Times | None = None
+    device: Device, tokens: Any, count: int, name: str = "tokens", mask: Array | None = None, tau: Times | None = None
 ) -> Array:
     """int64 letters from 0 to count − 1. Where the mask is False any integer will do, and becomes 0."""
     if type(tokens) is int and 0 <= tokens < count and mask is None:
@@ -158,10 +162,10 @@ def letters(
 
     if mask is None and not device.is_gpu:  # No copy is needed.
         return validated()
-    out, shared = device.xp.empty(given.shape, np.int64), _shared_arguments(device, times, given.size)
-    args = (count, given.ravel(), device.optional(mask, np.bool_).ravel(), out.ravel(), *shared)
+    out, last = device.xp.empty(given.shape, np.int64), _last_arguments(device, tau, given.size)
+    args = (count, given.ravel(), device.optional(mask, np.bool_).ravel(), out.ravel(), *last)
     device.run(validation.validate_letters, out.size, args, 1)
-    device.raise_if(shared[-1], validated)
+    device.raise_if(last[-1], validated)
     return out
 
 
@@ -180,7 +184,7 @@ def floats(device: Device, given: Array) -> Array:
     return device.take(given, None if given.dtype in FLOAT_TYPES else np.float64)
 
 
-def finite_rows(device: Device, x: Array, name: str, mask: Array | None, times: Times | None = None) -> Array:
+def finite_rows(device: Device, x: Array, name: str, mask: Array | None, tau: Times | None = None) -> Array:
     """A copy as float32 or float64, with zeros where the mask is False."""
     x = floats(device, x)
 
@@ -190,7 +194,7 @@ def finite_rows(device: Device, x: Array, name: str, mask: Array | None, times: 
             raise refuse(name, "be finite", x, good)
 
     out, width = device.xp.empty(x.shape, x.dtype), x.shape[-1]
-    args = (x, device.optional(mask, np.bool_), out, *_shared_arguments(device, times, x.size // width))
+    args = (x, device.optional(mask, np.bool_), out, *_last_arguments(device, tau, x.size // width))
     device.run_rows(validation.validate_finite, x.size // width, width, args, x.dtype)
     device.raise_if(args[-1], explain)
     return out
@@ -203,10 +207,10 @@ def points(
     name: str = "x",
     logs: bool = False,
     mask: Array | None = None,
-    times: Times | None = None,
+    tau: Times | None = None,
 ) -> Array:
     """Points of the simplex, or their logarithms, as float32 or float64. Where the mask is False they are letter 0."""
-    return _points(device, x, count, name, logs, mask, times, classify=False)[0]
+    return _points(device, x, count, name, logs, mask, tau, classify=False)[0]
 
 
 def classified_points(device: Device, x: Any, count: int, name: str) -> tuple[Array, Array | None]:
@@ -217,17 +221,17 @@ def classified_points(device: Device, x: Any, count: int, name: str) -> tuple[Ar
 
 
 def _points(
-    device: Device, x: Any, count: int, name: str, logs: bool, mask: Array | None, times: Times | None, classify: bool
+    device: Device, x: Any, count: int, name: str, logs: bool, mask: Array | None, tau: Times | None, classify: bool
 ) -> tuple[Array, Array]:
     given = numbers(device, name, x)
     if given.shape[-1:] != (count,):
         raise ValueError(f"{name} must have {count} letters on its last axis, got shape {given.shape}")
     xp, value, tolerance = device.xp, floats(device, given), sum_tolerance(x, count)
     linear, shape = xp.exp(xp.minimum(value, 1)) if logs else value, value.shape[:-1]
-    shared = _shared_arguments(device, times, value.size // count)
+    last = _last_arguments(device, tau, value.size // count)
 
     def validate(out_kinds: Array, out: Array) -> None:
-        args = (tolerance, linear, device.optional(mask, np.bool_), out_kinds, out, *shared)
+        args = (tolerance, linear, device.optional(mask, np.bool_), out_kinds, out, *last)
         device.run_rows(validation.validate_points, value.size // count, count, args, value.dtype)
 
     def explain() -> None:
@@ -243,7 +247,7 @@ def _points(
     kinds = xp.empty(shape, np.int64) if classify or (logs and copies) else device.absent(np.int64)
     out = xp.empty(value.shape, value.dtype) if copies and not logs else device.absent(value.dtype)
     validate(kinds, out)
-    device.raise_if(shared[-1], explain, now=not copies)
+    device.raise_if(last[-1], explain, now=not copies)
     if logs and copies:
         return xp.where(kinds[..., None] == validation.OFF_SIMPLEX, value.dtype.type(-math.log(count)), value), kinds
     return out if copies else value, kinds
