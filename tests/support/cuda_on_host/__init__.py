@@ -1,7 +1,8 @@
 """Unmodified CuPy with no GPU: CUDA's calls are answered here, and the PTX that NVRTC makes runs on the host.
 
 It counts what a GPU would execute. It shows nothing of timing, races or asynchrony, and its approximate instructions
-are exact. NumPy stands in for Thrust and cuBLAS. It needs gcc on x86-64 Linux, and CuPy 14.3 or later.
+are exact. NumPy stands in for Thrust, cuBLAS and CUB's precompiled routines; CUB's block reductions run as PTX.
+It needs gcc on x86-64 Linux, and CuPy 14.3 or later.
 """
 
 import contextlib
@@ -15,7 +16,7 @@ __all__ = ["Counts", "Launch", "bounds_checked", "counting", "install", "plugged
 
 def install():
     """Call this before CuPy is imported. CuPy then finds no driver, except inside `plugged_in`."""
-    os.environ.update(CUPY_COMPILE_WITH_PTX="1", CUPY_ACCELERATORS="", CUPY_CACHE_DIR=str(device.CACHE / "cupy"))
+    os.environ.update(CUPY_COMPILE_WITH_PTX="1", CUPY_CACHE_DIR=str(device.CACHE / "cupy"))
     os.environ["CUPY_NVRTC_USE_PCH"] = "1"  # Halves the time to compile a small kernel.
     runtime.answer_calls()
 

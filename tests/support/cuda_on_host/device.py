@@ -22,7 +22,10 @@ class Launch:
     threads: int
     device: int
     stream: int
-    ptx: str = field(repr=False)
+    ptx: str = field(default="", repr=False)
+    block_threads: int = 1
+    shared_bytes: int = 0
+    """Of a block, static and dynamic."""
 
 
 @dataclass
@@ -83,6 +86,7 @@ class Kernel:
         self.name, self.ptx = name, module
         self.entry = ctypes.CDLL(library)[f"entry_{name}"]
         self.parameter_bytes = ptx.parameter_bytes(module, name)
+        self.static_shared_bytes = ptx.static_shared_bytes(module)
         self.threads_meet = ptx.threads_meet(module)
 
     def run(self, sizes, arguments, allocations):

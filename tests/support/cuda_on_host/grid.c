@@ -5,7 +5,7 @@
 #include <string.h>
 #include <sys/mman.h>
 
-enum { MOST_THREADS = 1024, WARP = 32, BLOCK = MOST_THREADS / WARP, STACK = 1 << 20, FOLLOWED_STORES = 4096 };
+enum { MOST_THREADS = 1024, WARP = 32, WARPS = MOST_THREADS / WARP, STACK = 1 << 20, FOLLOWED_STORES = 4096 };
 typedef void Kernel(void **);
 
 uint32_t tid[3], ntid[3], ctaid[3], nctaid[3], laneid;
@@ -18,43 +18,52 @@ static Kernel *kernel;
 static void **arguments, *fibers[MOST_THREADS], *scheduler;
 static char *stacks;
 static int thread;
-static bool finished[MOST_THREADS];
-static int alive[BLOCK + 1], arrived[BLOCK + 1], rounds[BLOCK + 1]; /* For each warp, and then for the block. */
+static int alive, arrived, rounds;
+static uint32_t running[WARPS], waiting[WARPS]; /* A bit for each lane. */
 static uint32_t offered[MOST_THREADS], stores[MOST_THREADS];
-static uint64_t last_store[BLOCK][FOLLOWED_STORES];
+static uint64_t last_store[WARPS][FOLLOWED_STORES];
 
 /* swapcontext would do, but makes a system call each time. */
 void switch_fiber(void **from, void *to);
 __asm__(".text; switch_fiber: push %rbp; push %rbx; push %r12; push %r13; push %r14; push %r15; mov %rsp, (%rdi);"
         "mov %rsi, %rsp; pop %r15; pop %r14; pop %r13; pop %r12; pop %rbx; pop %rbp; ret");
 
-static void meet(int group) {
-    int round = rounds[group];
-    arrived[group]++;
-    while (rounds[group] == round) {
-        if (arrived[group] >= alive[group]) arrived[group] = 0, rounds[group]++;
+void block_barrier(void) {
+    int round = rounds;
+    arrived++;
+    while (rounds == round) {
+        if (arrived >= alive) arrived = 0, rounds++;
         switch_fiber(&fibers[thread], scheduler);
     }
 }
 
-void block_barrier(void) { meet(BLOCK); }
-void warp_barrier(void) { meet(thread / WARP); }
+/* Waits for the lanes of `mask` alone, so that the parts of a warp can go their own ways. */
+void warp_barrier(uint32_t mask) {
+    uint32_t own = 1u << laneid, *here = &waiting[thread / WARP];
+    if (!(mask & own)) __builtin_trap(); /* Undefined on a GPU. */
+    *here |= own;
+    while (*here & own) {
+        if (!(mask & running[thread / WARP] & ~*here)) *here &= ~mask;
+        switch_fiber(&fibers[thread], scheduler);
+    }
+}
 
-uint32_t shuffle(uint32_t value, int lane) {
+/* A lane outside the mask gives NaN. */
+uint32_t shuffle(uint32_t value, int lane, uint32_t mask) {
     offered[thread] = value;
-    warp_barrier();
-    value = offered[thread - laneid + lane];
-    warp_barrier();
+    warp_barrier(mask);
+    value = mask >> lane & 1 ? offered[thread - laneid + lane] : -1;
+    warp_barrier(mask);
     return value;
 }
 
-uint32_t ballot(uint32_t vote) {
+uint32_t ballot(uint32_t vote, uint32_t mask) {
     uint32_t votes = 0;
     offered[thread] = vote;
-    warp_barrier();
-    for (int lane = 0; lane < WARP; lane++)
-        if (!finished[thread - laneid + lane]) votes |= offered[thread - laneid + lane] << lane;
-    warp_barrier();
+    warp_barrier(mask);
+    for (int lane = 0; lane < WARP; lane++) votes |= (offered[thread - laneid + lane] & 1) << lane;
+    votes &= mask & running[thread / WARP];
+    warp_barrier(mask);
     return votes;
 }
 
@@ -84,24 +93,21 @@ static void become(int next) {
 
 static void run_fiber(void) {
     kernel(arguments);
-    finished[thread] = true;
-    alive[BLOCK]--, alive[thread / WARP]--;
+    alive--, running[thread / WARP] &= ~(1u << laneid);
     switch_fiber(&fibers[thread], scheduler);
 }
 
 static void run_block_as_fibers(int threads) {
-    memset(arrived, 0, sizeof arrived);
-    for (int t = 0; t < MOST_THREADS; t++) finished[t] = t >= threads;
     for (int t = 0; t < threads; t++) {
         /* Staggered, so that the stacks do not share cache sets. Six registers are popped before the return. */
         void **top = (void **)(stacks + (size_t)(t + 1) * STACK - t % 64 * 64) - 8;
         top[6] = run_fiber;
         fibers[t] = top;
-        alive[BLOCK]++, alive[t / WARP]++;
+        alive++, running[t / WARP] |= 1u << t % WARP;
     }
-    while (alive[BLOCK])
+    while (alive)
         for (int t = 0; t < threads; t++)
-            if (!finished[t]) become(t), switch_fiber(&scheduler, fibers[t]);
+            if (running[t / WARP] >> t % WARP & 1) become(t), switch_fiber(&scheduler, fibers[t]);
 }
 
 void run_grid(Kernel *entry, void **values, uint32_t *sizes, bool threads_meet) {

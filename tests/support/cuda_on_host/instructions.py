@@ -185,7 +185,7 @@ class Instruction:
         return f"{identifier(function)}({', '.join(passed)});"
 
     def _bar(self):
-        return "warp_barrier();" if "warp" in self.modifiers else "block_barrier();"
+        return f"warp_barrier({self._get(0, 'u32')});" if "warp" in self.modifiers else "block_barrier();"
 
     _barrier = _bar
 
@@ -258,13 +258,13 @@ class Instruction:
         return (
             f"{{int lane = laneid, b = {self._get(2)} & 31, mask = {self._get(3)} >> 8 & 31, from = {source};"
             f"int valid = from {'>=' if mode == 'up' else '<='} (int)(lane & mask | {self._get(3)} & 31 & ~mask);"
-            + self._put(f"shuffle({self._get(1)}, valid ? from : lane)", register=target)
+            + self._put(f"shuffle({self._get(1)}, valid ? from : lane, {self._get(4)})", register=target)
             + (self._put("valid", "pred", in_range) if in_range else "")
             + "}"
         )
 
     def _vote(self):
-        vote = self._get(1, "pred")
+        vote = f"{self._get(1, 'pred')}, {self._get(2, 'u32')}"
         votes = {"any": f"ballot({vote}) != 0", "all": f"ballot(!{vote}) == 0", "ballot": f"ballot({vote})"}
         return self._put(votes[self.modifiers[1]])
 

@@ -20,8 +20,8 @@ typedef union {
 extern u32 tid[3], ntid[3], ctaid[3], nctaid[3], laneid;
 extern char *shared_memory;
 extern u64 instructions, fp64, loads_and_stores;
-void block_barrier(void), warp_barrier(void);
-u32 shuffle(u32, int), ballot(u32);
+void block_barrier(void), warp_barrier(u32);
+u32 shuffle(u32, int, u32), ballot(u32, u32);
 u64 loaded_from(u64, int), stored_to(u64, int);
 int fesetround(int);
 

@@ -24,6 +24,11 @@ def parameter_bytes(ptx, entry):
     return [bits * length // 8 for _, bits, length, _ in map(variable, members(parameters))]
 
 
+def static_shared_bytes(ptx):
+    declared = map(variable, re.findall(r"^\s*\.shared([^;]*);", ptx, re.M))
+    return sum(bits * length // 8 for _, bits, length, _ in declared)
+
+
 def threads_meet(ptx):
     return bool(re.search(r"\b(bar|barrier|shfl|vote)\.", ptx))
 

@@ -124,12 +124,14 @@ def fill(target, byte, size, _stream=0):
 def launch(function, *arguments):
     *sizes, shared_bytes = (argument & 0xFFFFFFFF for argument in arguments[:7])
     kernel, stream = objects[function], arguments[7]
-    fits = sizes[0] < 2**31 and max(sizes[1:3]) <= 65535 and math.prod(sizes[3:]) <= MOST_THREADS
+    block_threads, shared_bytes = math.prod(sizes[3:]), shared_bytes + kernel.static_shared_bytes
+    fits = sizes[0] < 2**31 and max(sizes[1:3]) <= 65535 and block_threads <= MOST_THREADS
     if not (fits and min(sizes) > 0 and shared_bytes <= MOST_SHARED_BYTES):
         return INVALID_VALUE
     addresses = (c_uint64 * len(kernel.parameter_bytes)).from_address(arguments[8])
     values = list(map(ctypes.string_at, addresses, kernel.parameter_bytes))
-    device.count(launches=[device.Launch(kernel.name, math.prod(sizes), state.device, stream, kernel.ptx)])
+    record = device.Launch(kernel.name, math.prod(sizes), state.device, stream, kernel.ptx, block_threads, shared_bytes)
+    device.count(launches=[record])
     return queue(lambda: None if kernel.run(sizes, values, allocations) else ILLEGAL_ADDRESS)
 
 
