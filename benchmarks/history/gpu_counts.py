@@ -7,7 +7,8 @@ from importlib.util import find_spec
 from pathlib import Path
 
 TESTS = Path(__file__).parents[2] / "tests"
-DRAWS = ["noise/C4/float32", "noise/C4/float64", "noise/C31/float32", "noise/C31/float64", "noise/C1000/float32"]
+DRAWS = ["noise/C4/float32", "noise/C4/float64", "noise/C31/float32", "noise/C31/float64"]
+DRAWS += ["noise/C64/float32", "noise/C1000/float32", "noise/C5000/float32"]
 STEPS = [f"step/{process}{mode}" for process in ("simplex", "masking", "gaussian") for mode in ("", "/waiting")]
 TEXT = ["loss/masked", "loss/unmasked", "loss/uniform", "reverse_step/opening", "reverse_step/unmasked"]
 
@@ -15,7 +16,7 @@ TEXT = ["loss/masked", "loss/unmasked", "loss/uniform", "reverse_step/opening", 
 class GpuCounts:
     params = (
         [*DRAWS, "log_evidence", "loss", "reverse_step", *STEPS, *(f"text/{name}" for name in TEXT)],
-        ["instructions", "fp64", "loads_and_stores", "scattered_stores", "launches", "waits"],
+        ["instructions", "fp64", "loads_and_stores", "scattered_stores", "shared_bytes", "launches", "waits"],
     )
     param_names = ("call", "count")
     unit = "count"

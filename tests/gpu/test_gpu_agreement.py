@@ -15,7 +15,7 @@ PROCESSES = {
     "rare mutation": WrightFisher(0.3, [0.5, 0.01, 0, 0.49]),
     "long unit": WrightFisher(131, np.full(131, 1 / 131)),
     "long mixed": WrightFisher(30, np.arange(71) / 2485 * 0.5 + np.eye(71)[3] * 0.5),
-    "small, too long for a tile": WrightFisher(2, np.full(2601, 1 / 2601)),
+    "small, a block's work": WrightFisher(2, np.full(1101, 1 / 1101)),
 }
 TIMES = np.array([0, 1e-6, 1e-4, 0.01, 0.02, 0.3, 5, 1e4])[:, None]
 CLOSE = {np.float64: 1e-9, np.float32: 2e-4}
@@ -47,7 +47,8 @@ def start_of(call, wf, length):
         ("long unit", "noise", np.float32, {}),
         ("long unit", "sample", np.float64, {}),
         ("long mixed", "sample", np.float64, {}),
-        ("small, too long for a tile", "noise", np.float64, {}),
+        ("small, a block's work", "noise", np.float64, {}),
+        ("small, a block's work", "sample", np.float64, {}),  # With no tile.
     ],
 )
 def test_one_seed_gives_the_same_draws(card, name, call, dtype, options):

@@ -114,12 +114,28 @@ def empty_or(huge, empty, shape, *args, **options):
     return huge if shape == huge.shape else empty(shape, *args, **options)
 
 
-@pytest.mark.parametrize("letters", [4, 131])
+@pytest.mark.parametrize("letters", [4, 131, 5000])
 def test_draws_stay_inside_their_arrays(hosted_gpu, letters):
     wf = WrightFisher(letters, np.full(letters, 1 / letters))
     with bounds_checked():
-        x = wf.noise(hosted_gpu.take(np.full((3, 67), letters - 1)), [[0], [1e-6], [np.inf]], dtype=np.float32)
+        x = wf.noise(
+            hosted_gpu.take(np.full((3, 67 if letters < 1000 else 1), letters - 1)),
+            [[0], [1e-6], [np.inf]],
+            dtype=np.float32,
+        )
     np.testing.assert_allclose(x.get().sum(-1), 1, rtol=1e-5)
+
+
+@pytest.mark.parametrize(("dtype", "least"), [(np.dtype(np.float32), 0.375), (np.dtype(np.float64), 0.25)])
+@pytest.mark.parametrize("entry", [gpu_loops.draw_points, gpu_loops.euler_points])
+def test_no_alphabet_has_a_tile_that_starves_a_multiprocessor(entry, dtype, least):
+    """By shared memory alone, of which an A100 has 164 KiB for 2,048 threads. A block takes about 2 KiB more."""
+    for letters in range(2, 2**16 + 1):
+        args = (0, 0, 1.0, range(2 * letters + 1), [0], 1, [0.1], 1)
+        constants, _, tile_bytes = gpu_loops.specialise(entry, args, dtype, {"from_letters": True}, 1)
+        occupancy = 164 * 1024 // (tile_bytes + 2048) * constants["THREADS"] / 2048
+        assert occupancy >= least, letters
+        assert constants["THREADS"] * 255 <= 2**16  # It launches with any number of registers.
 
 
 def test_a_launch_too_large_for_one_grid_is_split(hosted_gpu, monkeypatch):

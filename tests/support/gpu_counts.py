@@ -78,7 +78,9 @@ CASES = {
     "noise/C4/float64": lambda: noise(4, 4, np.float64),
     "noise/C31/float32": lambda: noise(31, 4, np.float32),
     "noise/C31/float64": lambda: noise(31, 4, np.float64),
+    "noise/C64/float32": lambda: noise(64, 64, np.float32, (2, 128)),
     "noise/C1000/float32": lambda: noise(1000, 1000, np.float32, (2, 32)),
+    "noise/C5000/float32": lambda: noise(5000, 5000, np.float32, (2, 4)),
     "log_evidence": lambda: on_a_state("log_evidence"),
     "loss": lambda: on_a_state("loss"),
     "reverse_step": lambda: on_a_state("reverse_step"),
@@ -97,13 +99,17 @@ CASES = {
 
 
 def measure(name):
-    """`waits` and `launches` are those of the call; the others are for each point or cell."""
+    """`waits` and `launches` are those of the call; the others are for each point or cell.
+
+    But `shared_bytes` is the most for a thread, which limits occupancy: a multiprocessor has 100 to 228 KiB.
+    """
     call, items = CASES[name]()
     call()
     with cuda_on_host.counting() as counts:
         call()
     return {key: getattr(counts, key) / items for key in EXECUTED} | {
         "threads": max(launch.threads for launch in counts.launches) / items,
+        "shared_bytes": max(launch.shared_bytes / launch.block_threads for launch in counts.launches),
         "launches": len(counts.launches),
         "waits": counts.waits,
     }

@@ -43,7 +43,7 @@ def launch(
     **constants: Any,
 ) -> None:
     """Queue the entry point on the current stream."""
-    further, items, tile_bytes = gpu_loops.specialise(entry, args, dtype, constants.get("LANES"), cost)
+    further, items, tile_bytes = gpu_loops.specialise(entry, args, dtype, constants, cost)
     constants |= further
     # CuPy compiles apart for each GPU, and for arrays over 2 GiB, which it indexes with 64 bits.
     kinds = tuple(map(type, args))

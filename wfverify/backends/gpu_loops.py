@@ -1,7 +1,8 @@
 """The GPU's entry points for whole draws, each one launch.
 
-A thread, or for a long row a warp, works on a point in a tile in shared memory. The block then writes the tile out in
-order, so that global memory sees one coalesced write. Rows too long for a tile are worked on in place.
+A block works on its points in a tile in shared memory, and then writes the tile out in order, so that global memory
+sees one coalesced write. A point gets as many lanes, from one to a whole block, as keep each one's share of the tile
+small: the tiles limit how many threads a multiprocessor holds. Without a tile, a warp works on a point in place.
 """
 
 from typing import Any
@@ -40,6 +41,7 @@ from wfverify.kernels.primitives import (
     Key,
     Real,
     lane_index,
+    max,
     min,
     real,
     sum_lanes,
@@ -50,34 +52,46 @@ from wfverify.kernels.primitives import (
 
 USUAL_THREADS = 256  # In a block that needs no tile.
 CHEAP_ITEMS = 4  # A thread takes so many of the cheapest items, which cost less than starting it.
-LONGEST_ROW_OF_A_THREAD = 64
+LETTERS_OF_A_LANE = 32  # At most, until there are MOST_LANES.
+MOST_LANES = 256  # A larger block may need more registers than there are.
 MOST_TILE_BYTES = 40 * 1024  # Every GPU gives a block 48 KiB.
 MODE = 0  # The argument `mode`, as a constant.
 PITCH = 0  # Of the tile's rows: odd, so that a warp's rows fall in different banks; 0 where there is no tile.
+SPLITS = False  # The lineages are split among the letters by a multinomial, which is one thread's work.
 
 
 def specialise(
-    entry: Function, args: tuple[Any, ...], dtype: np.dtype, lanes: int | None, cost: int
+    entry: Function, args: tuple[Any, ...], dtype: np.dtype, given: dict[str, Any], cost: int
 ) -> tuple[dict[str, Any], int, int]:
-    """Further constants for a launch, the items that a block takes, and the bytes of its tile."""
+    """Constants for a launch beyond the `given` ones, the items that a block takes, and the bytes of its tile."""
     if entry not in (draw_points, euler_points):
-        threads = lanes if lanes is not None and lanes > WARP else USUAL_THREADS
-        return {"THREADS": threads}, threads * (CHEAP_ITEMS if lanes is None and cost <= 1 else 1), 0
+        threads = given["LANES"] if given.get("LANES", 1) > WARP else USUAL_THREADS
+        return {"THREADS": threads}, threads * (CHEAP_ITEMS if "LANES" not in given and cost <= 1 else 1), 0
     _key, mode, _psi, shapes, _starts, _start_repeat, times, time_repeat, *_ = args
     letters = len(shapes) // 2
-    lanes = WARP if entry is draw_points and letters > LONGEST_ROW_OF_A_THREAD else 1
-    row_bytes = THREADS // lanes * dtype.itemsize
-    pitch = letters | 1 if (letters | 1) * row_bytes <= MOST_TILE_BYTES else 0
-    constants: dict[str, Any] = {
-        "THREADS": THREADS,
-        "MODE": int(mode),
-        "LETTERS": letters,
-        "LANES": lanes,
-        "PITCH": pitch,
-        "log": POSITIVE_LOG,
-    }
-    constants["PLANNED"] = len(times) == 1 or time_repeat >= THREADS // lanes
-    return constants, THREADS // lanes, pitch * row_bytes
+    lanes, pitch = min(1 << ((letters - 1) // LETTERS_OF_A_LANE).bit_length(), MOST_LANES), letters | 1
+    splits = entry is draw_points and not any(given.get(route) for route in ("from_letters", "UNIT", "COUNTED"))
+    if letters * dtype.itemsize > MOST_TILE_BYTES or (splits and lanes > WARP):  # A block would wait for one thread.
+        lanes, pitch = WARP, 0
+    threads = max(THREADS, lanes)
+    points = threads // lanes
+    constants = {"THREADS": threads, "MODE": int(mode), "LETTERS": letters, "LANES": lanes, "PITCH": pitch}
+    constants |= {"SPLITS": splits, "PLANNED": len(times) == 1 or time_repeat >= points, "log": POSITIVE_LOG}
+    return constants, points, points * pitch * dtype.itemsize
+
+
+def work_area(out: Array) -> Array:
+    if PITCH:
+        return jit.shared_memory(real, None)
+    else:
+        return out
+
+
+def row_start(first: Index, point: Index) -> Index:
+    if PITCH:
+        return point * PITCH
+    else:
+        return (first + point) * LETTERS
 
 
 def write_tile(tile: Array, first: Index, size: Index, out: Array) -> None:
@@ -115,8 +129,6 @@ def draw_point(
         elif FROM_LETTERS:
             for letter in range(lane_index(), LETTERS, LANES):
                 work[at + letter] = m if starts[row] == letter else real(0)
-        elif lane_index() == 0:
-            multinomial(float64(m), starts, row * LETTERS, LETTERS, key, element, work, at)
         sync_lanes()
         dirichlet_point(float64(m), shapes, MODE, key, element, work, at)
 
@@ -137,25 +149,32 @@ def draw_points(
     quantile: Array,
     out: Array,
 ) -> None:
-    tile = jit.shared_memory(real, None)
-    counts = jit.shared_memory(real, THREADS)
-    own = jit.shared_memory(real, THREADS)
+    counts = jit.shared_memory(real, THREADS // LANES + 1)
+    own = jit.shared_memory(real, THREADS // LANES + 1)
     first = start + int64(jit.blockIdx.x) * (THREADS // LANES)
     size = min(THREADS // LANES, stop - first)
+    work = work_area(out)
     point = int64(jit.threadIdx.x // uint32(LANES))
+    odd = 0
+    if LANES == THREADS:  # Lineages are drawn in pairs, and the block's one point may be the second.
+        odd = first & 1
     if COUNTED:
-        counts[point] = 0
+        counts[point + odd] = 0
     else:
-        fill_lineages(key, first, size, psi, times, time_repeat, switch_time, alias, quantile, counts, own)
+        fill_lineages(key, first - odd, size + odd, psi, times, time_repeat, switch_time, alias, quantile, counts, own)
+    if SPLITS:  # The block's first threads take the points, so that no lanes idle between them.
+        thread = int64(jit.threadIdx.x)
+        if thread < size:
+            row = broadcast(first + thread, start_repeat, start_count(starts, LETTERS))
+            m = float64(max(counts[thread], real(0)))
+            multinomial(m, starts, row * LETTERS, LETTERS, key, first + thread, work, row_start(first, thread))
+        jit.syncthreads()
     if point < size:
-        element = first + point
-        row = broadcast(element, start_repeat, start_count(starts, LETTERS))
-        if PITCH:
-            draw_point(counts[point], own[point], starts, row, shapes, key, element, tile, point * PITCH)
-        else:
-            draw_point(counts[point], own[point], starts, row, shapes, key, element, out, element * LETTERS)
+        row = broadcast(first + point, start_repeat, start_count(starts, LETTERS))
+        at = row_start(first, point)
+        draw_point(counts[point + odd], own[point + odd], starts, row, shapes, key, first + point, work, at)
     if PITCH:
-        write_tile(tile, first, size, out)
+        write_tile(work, first, size, out)
 
 
 def euler_points(
@@ -172,19 +191,17 @@ def euler_points(
     steps: Index,
     out: Array,
 ) -> None:
-    tile = jit.shared_memory(real, None)
-    first = start + int64(jit.blockIdx.x) * THREADS
-    point = int64(jit.threadIdx.x)
-    element = first + point
-    if element < stop:
+    first = start + int64(jit.blockIdx.x) * (THREADS // LANES)
+    size = min(THREADS // LANES, stop - first)
+    work = work_area(out)
+    point = int64(jit.threadIdx.x // uint32(LANES))
+    if point < size:
+        element = first + point
         tau = times[broadcast(element, time_repeat, len(times))]
         row = broadcast(element, start_repeat, start_count(starts, LETTERS))
-        if PITCH:
-            euler_point(tau, steps, psi, starts, row, shapes, MODE, key, element, tile, point * PITCH)
-        else:
-            euler_point(tau, steps, psi, starts, row, shapes, MODE, key, element, out, element * LETTERS)
+        euler_point(tau, steps, psi, starts, row, shapes, MODE, key, element, work, row_start(first, point))
     if PITCH:
-        write_tile(tile, first, min(THREADS, stop - first), out)
+        write_tile(work, first, size, out)
 
 
 def draw_counts(

@@ -11,10 +11,10 @@ import numpy as np
 from cupyx import jit
 from cupyx.jit._cuda_types import Scalar, Tuple
 from cupyx.jit._internal_types import BuiltinFunc, Data
-from numpy import int64
+from numpy import int64, uint32
 
 from wfverify.backends.vector_math import log_series, sine_series
-from wfverify.kernels.primitives import LANES, Index, Real
+from wfverify.kernels.primitives import LANES, Index, Real, Word
 
 THREADS = 64
 WARP = 32
@@ -50,6 +50,13 @@ class ReadOnly(BuiltinFunc):
 class FromBfloat16(BuiltinFunc):
     def call(self, _environment: Any, bits: Data) -> Data:
         return Data(f"__uint_as_float((unsigned)({bits.code}) << 16)", Scalar(np.float32))
+
+
+class ShuffleXor(BuiltinFunc):
+    """`jit.shfl_xor_sync` takes only a constant mask."""
+
+    def call(self, _environment: Any, mask: Data, value: Data, distance: Data) -> Data:
+        return Data(f"__shfl_xor_sync({mask.code}, {value.code}, {distance.code})", value.ctype)
 
 
 def _polynomial(x: str, coefficients: list[float]) -> str:
@@ -95,7 +102,7 @@ __device__ float quotient(float top, float bottom) {
 POSITIVE_LOG = InCuda("positive_log", _for_both_floats(_log_source))
 """Half the instructions of CUDA's, for positive normal numbers only."""
 
-
+SHUFFLE_XOR = ShuffleXor()
 WARPS_RESULT = InCuda(
     "warps_result",
     """template <typename T> __device__ T warps_result(T own) {
@@ -113,27 +120,35 @@ def lane_index() -> Index:
     return int64(jit.threadIdx.x) & (LANES - 1)
 
 
+def lane_mask() -> Word:
+    """The lanes of this warp that share the item. Those of other items may be in another branch, or have left."""
+    if LANES < WARP:
+        return uint32((1 << LANES) - 1) << (jit.threadIdx.x & uint32(WARP - LANES))
+    else:
+        return uint32(WHOLE_WARP)
+
+
 def sum_lanes(x: Real) -> Real:
     """By a butterfly of shuffles within each warp, and then by another over the warps' results."""
-    if LANES > 1:
-        for step in range(5):
-            x += jit.shfl_xor_sync(WHOLE_WARP, x, 1 << step)
+    for step in range(5):
+        if 1 << step < LANES:
+            x += SHUFFLE_XOR(lane_mask(), x, 1 << step)
     if LANES > WARP:
         x = WARPS_RESULT(x)
         for step in range(5):
             if WARP << step < LANES:
-                x += jit.shfl_xor_sync(WHOLE_WARP, x, 1 << step)
+                x += SHUFFLE_XOR(lane_mask(), x, 1 << step)
     return x
 
 
 def max_lanes(x: Real) -> Real:
-    if LANES > 1:
-        for step in range(5):
-            x = max(x, jit.shfl_xor_sync(WHOLE_WARP, x, 1 << step))
+    for step in range(5):
+        if 1 << step < LANES:
+            x = max(x, SHUFFLE_XOR(lane_mask(), x, 1 << step))
     if LANES > WARP:
         x = WARPS_RESULT(x)
         for step in range(5):
-            x = max(x, jit.shfl_xor_sync(WHOLE_WARP, x, 1 << step))
+            x = max(x, SHUFFLE_XOR(lane_mask(), x, 1 << step))
     return x
 
 
@@ -141,7 +156,7 @@ def sync_lanes() -> None:
     if LANES > WARP:
         jit.syncthreads()
     elif LANES > 1:
-        jit.syncwarp()
+        jit.syncwarp(mask=lane_mask())
 
 
 def worker() -> Index:

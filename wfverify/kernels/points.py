@@ -1,7 +1,7 @@
 """Whole draws, one point at a time, into `work[at : at + letters]`.
 
 A GPU thread runs these as they stand. The CPU takes the same steps a block of points at a time. Where
-several lanes of a warp share a point, each takes every LANES-th group of letters.
+several lanes share a point, each takes every LANES-th group of letters.
 `starts` and `times` are flat, and `broadcast` finds an element's place in them.
 """
 
@@ -249,12 +249,13 @@ def euler_point(
     copy_start(starts, row, letters, ((mode & LOGS) != 0) & (tau == 0.0), work, at)
     if tau == 0.0:
         return
+    sync_lanes()
     step = real(tau / float64(steps))
     for number in range(steps):
         all_increments = real(0)
         total = 0.0
         for moving in range(2):
-            for first in range(0, letters, 2):
+            for first in range(2 * lane_index(), letters, 2 * LANES):
                 high, low, angle, _fourth = philox(key, element, EULER + (first >> 1), number)
                 even, odd = normal_pair(high, low, angle)
                 for letter in range(first, min(first + 2, letters)):
@@ -267,7 +268,12 @@ def euler_point(
                         total += float64(work[at + letter])
                     else:
                         all_increments += own_increment
-        for letter in range(letters):
+            if moving == 0:
+                all_increments = sum_lanes(all_increments)
+        total = sum_lanes(total)
+        sync_lanes()
+        for letter in range(lane_index(), letters, LANES):
             work[at + letter] = work[at + letter] * real(1.0 / total)
-    for letter in range(letters):
+        sync_lanes()
+    for letter in range(lane_index(), letters, LANES):
         work[at + letter] = as_requested(float64(work[at + letter]), (mode & LOGS) != 0)
