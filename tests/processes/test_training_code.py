@@ -282,11 +282,13 @@ def test_a_learned_embedding_gets_its_true_gradient():
 def test_a_learned_embedding_is_read_afresh_at_each_step(compiler):
     points, tokens = torch.nn.Parameter(torch.tensor(POINTS, dtype=torch.float32)), torch.tensor(TOKENS)
     process, matrix = Gaussian(points), torch.tensor(MATRIX)
-    compiled = compiler(lambda: step(process, matrix, tokens, 0))
+
+    def whole():
+        return step(process, matrix, tokens, 0) + 1e6 * process.prior_kl(tokens).sum()
+
+    compiled = compiler(whole)
     for _ in range(2):
-        [found], [expected] = (
-            torch.autograd.grad(loss, points) for loss in (compiled(), step(process, matrix, tokens, 0))
-        )
+        [found], [expected] = (torch.autograd.grad(loss, points) for loss in (compiled(), whole()))
         np.testing.assert_allclose(found, expected, rtol=1e-4)
         points.data *= 2
     np.testing.assert_array_equal(process.noise(TOKENS, 0.0).detach(), 4 * POINTS[TOKENS])

@@ -17,7 +17,7 @@ from wfverify.kernels.embeddings import embed_letters, evidence_terms
 from wfverify.kernels.losses import embedded_point
 from wfverify.processes.observation import Observation, precision
 from wfverify.processes.protocol import PRIOR_GAP, Process
-from wfverify.processes.shared import inputs
+from wfverify.processes.shared import deferred, inputs
 from wfverify.processes.shared.algebra import Array, divide, total
 from wfverify.processes.shared.embedding import Embedding, blocks, product
 from wfverify.processes.shared.observed import Observed
@@ -122,9 +122,9 @@ class Gaussian(Process):
         return _follow(library, state, signal * _embedded(library, self.learned, tokens, mask))
 
     def prior_kl(self, tokens: Numbers, tau: float | None = None) -> SameKind:
-        if self.learned is None:  # A compiler could not trace the first reading of `time_range`.
-            return super().prior_kl(tokens, tau)
-        tau, library = self.time_range[1] if tau is None else tau, library_of(self.learned)
+        if tau is None and self.learned is not None:  # Traced code would find τ_max from the present values.
+            tau = self._end_of_range(1)
+        library = library_of(self.learned)
         divergence = super().prior_kl(tokens, tau)
         if not library.needs_gradient(self.learned):
             return divergence
@@ -132,6 +132,11 @@ class Gaussian(Process):
         return _follow(
             library, divergence, ((signal * _embedded(library, self.learned, tokens, None)) ** 2).sum(-1) / 2
         )
+
+    @deferred.traceable(lambda *_, **__: [((), "float64")], "end")
+    def _end_of_range(self, end: int) -> Array:
+        """`time_range[end]`. A compiler could not trace its first reading."""
+        return np.array(self.time_range[int(end)])
 
     def _present(self, device: Device) -> Embedding:
         """A learned embedding is read afresh. On a GPU it never passes through the host."""

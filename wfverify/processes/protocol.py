@@ -317,7 +317,7 @@ class Process(ABC):
             rng = device.seeded(rng)
             return device.give(self._sample_prior(device, shape, self._prior_time(tau), rng, inputs.float_type(dtype)))
 
-    @deferred.traceable(_divergence_type, "tokens", "learned")
+    @deferred.traceable(_divergence_type, "tokens", "tau", "learned")
     def prior_kl(self, tokens: Numbers, tau: float | None = None) -> SameKind:
         """The KL divergence from the state's law to the prior: the ELBO's term at τ_max.
 
