@@ -14,6 +14,7 @@ from cuda.pathfinder import find_nvidia_header_directory
 from cupy.cuda.compiler import _NVRTCProgram
 from cupyx.jit import _interface
 from support.cuda_on_host import bounds_checked, counting
+from support.processes import each_limit
 
 from wfverify import WrightFisher, no_wait
 from wfverify.backends import cpu, cpu_loops, draws, gpu, gpu_launch, gpu_loops
@@ -84,6 +85,33 @@ def test_tensors_get_pytorchs_stream_and_memory(hosted_gpu, monkeypatch, stream,
     assert {(launch.device, launch.stream) for launch in counts.launches} == {(1, expected)}
     assert cupy.cuda.get_current_stream().ptr == 0
     torch.testing.assert_close(x, WF.noise(torch.tensor([0, 3]), 0.1, rng=0, dtype=np.float64))
+
+
+@each_limit
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_a_step_in_pytorchs_memory_gives_the_cpu_s_gradient(hosted_gpu, monkeypatch, process, dtype):
+    """Every host tensor claims to be on the GPU."""
+    tokens = torch.tensor([[0, 1, 2, 2], [1, 0, -100, -100]] * 4)
+    logits = torch.randn(8, 4, 3, generator=torch.Generator().manual_seed(0)).to(dtype).requires_grad_()
+
+    def step():
+        tau, weight = process.draw_times(8, rng=0, like=tokens)
+        state = process.noise(tokens, tau, rng=1, dtype=torch.float32, mask=tokens >= 0)
+        seen = process.observe(state, tau, dtype=torch.float32, mask=tokens >= 0)
+        loss = weight * seen.loss_rate(logits, tokens)
+        return seen.features(), loss, torch.autograd.grad(loss.sum(), logits)[0]
+
+    expected, storage = step(), torch.UntypedStorage
+    with monkeypatch.context() as patch, no_wait(), counting() as counts:
+        patch.setattr(torch.Tensor, "is_cuda", True, raising=False)
+        patch.setattr(torch.Tensor, "get_device", lambda _tensor: 0)
+        patch.setattr(pytorch_memory, "torch", types.SimpleNamespace(**vars(torch)))
+        pytorch_memory.torch.UntypedStorage = lambda size, device: storage(size * (device.index == 0))
+        pytorch_memory.torch.from_dlpack = lambda table: torch.from_numpy(table.get())
+        patch.setattr(torch.cuda, "current_stream", lambda device: types.SimpleNamespace(cuda_stream=701))
+        found = step()
+    assert {launch.stream for launch in counts.launches} == {701}
+    torch.testing.assert_close(found, expected, rtol=1e-4 if dtype == torch.float32 else 2**-7, atol=1e-5)
 
 
 def test_elements_past_two_to_the_32_are_indexed_correctly(hosted_gpu, monkeypatch):

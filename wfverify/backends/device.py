@@ -154,13 +154,13 @@ class Device:
 
     def holds(self, good: Array) -> bool:
         """Whether all of `good` is true. Under `no_wait` it is taken to be, and flags the results if it is not."""
-        if self.waits:
-            return bool(good.all())
-        if not isinstance(good, np.ndarray | np.bool_):
-            self.run(validation.validate_all, good.size, (self.take(good).reshape(-1), self.flag()), 1)
-        elif not good.all():
+        if not isinstance(good, np.ndarray | np.bool_):  # CuPy's `all` compiles for seconds at each new size.
+            flag = self.xp.zeros(1, np.int32) if self.waits else self.flag()
+            self.run(validation.validate_all, good.size, (self.take(good).ravel(), flag), 1)
+            return not (self.waits and flag.get()[0])
+        if not (verdict := bool(good.all())) and not self.waits:
             self.flag().fill(1)
-        return True
+        return verdict or not self.waits
 
     def replace_invalid(self, good: Array, values: Array, harmless: Any) -> Array:
         """After `holds`: values that a kernel can safely be given."""
