@@ -60,6 +60,18 @@ def test_parts_of_a_warp_meet_apart(card):
     np.testing.assert_array_equal(x.get(), lanes ^ (lanes // 8 % 2))
 
 
+@pytest.mark.parametrize(("barrier", "right"), [("__syncthreads()", True), ("__syncwarp()", False)])
+def test_a_missing_barrier_between_warps_shows(hosted_gpu, barrier, right):
+    source = f"""extern "C" __global__ void turn(int* x, int* y) {{
+        x[threadIdx.x] = 1;
+        {barrier};
+        y[threadIdx.x] = x[63 - threadIdx.x];
+    }}"""
+    x, y = cupy.zeros((2, 64), np.int32)
+    cupy.RawKernel(source, "turn")((1,), (64,), (x, y))
+    assert y.get().all() == right
+
+
 def test_work_and_waits_are_counted(hosted_gpu):
     x, y = cupy.ones(32), cupy.ones(64)
     for step, scattered in ((1, 0), (2, 31)):

@@ -1,8 +1,8 @@
 """Unmodified CuPy with no GPU: CUDA's calls are answered here, and the PTX that NVRTC makes runs on the host.
 
-It counts what a GPU would execute. It shows nothing of timing, races or asynchrony, and its approximate instructions
-are exact. NumPy stands in for Thrust, cuBLAS and CUB's precompiled routines; CUB's block reductions run as PTX.
-It needs gcc on x86-64 Linux, and CuPy 14.3 or later.
+It counts what a GPU would execute. It shows nothing of timing or asynchrony, and few races. Its approximate
+instructions are exact. NumPy stands in for Thrust, cuBLAS and CUB's precompiled routines; CUB's block reductions run
+as PTX. It needs gcc on x86-64 Linux, and CuPy 14.3 or later.
 """
 
 import contextlib

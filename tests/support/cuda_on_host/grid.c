@@ -18,8 +18,9 @@ static Kernel *kernel;
 static void **arguments, *fibers[MOST_THREADS], *scheduler;
 static char *stacks;
 static int thread;
-static int alive, arrived, rounds;
-static uint32_t running[WARPS], waiting[WARPS]; /* A bit for each lane. */
+static int alive;
+/* A bit for each lane that has not finished, that is at its warp's barrier, and that is at the block's. */
+static uint32_t running[WARPS], waiting[WARPS], held[WARPS];
 static uint32_t offered[MOST_THREADS], stores[MOST_THREADS];
 static uint64_t last_store[WARPS][FOLLOWED_STORES];
 
@@ -29,12 +30,8 @@ __asm__(".text; switch_fiber: push %rbp; push %rbx; push %r12; push %r13; push %
         "mov %rsi, %rsp; pop %r15; pop %r14; pop %r13; pop %r12; pop %rbx; pop %rbp; ret");
 
 void block_barrier(void) {
-    int round = rounds;
-    arrived++;
-    while (rounds == round) {
-        if (arrived >= alive) arrived = 0, rounds++;
-        switch_fiber(&fibers[thread], scheduler);
-    }
+    held[thread / WARP] |= 1u << laneid;
+    switch_fiber(&fibers[thread], scheduler);
 }
 
 /* Waits for the lanes of `mask` alone, so that the parts of a warp can go their own ways. */
@@ -97,6 +94,13 @@ static void run_fiber(void) {
     switch_fiber(&fibers[thread], scheduler);
 }
 
+static void run_warp(int warp) {
+    while (running[warp] & ~held[warp])
+        for (int lane = 0; lane < WARP; lane++)
+            if ((running[warp] & ~held[warp]) >> lane & 1)
+                become(warp * WARP + lane), switch_fiber(&scheduler, fibers[thread]);
+}
+
 static void run_block_as_fibers(int threads) {
     for (int t = 0; t < threads; t++) {
         /* Staggered, so that the stacks do not share cache sets. Six registers are popped before the return. */
@@ -105,9 +109,9 @@ static void run_block_as_fibers(int threads) {
         fibers[t] = top;
         alive++, running[t / WARP] |= 1u << t % WARP;
     }
-    while (alive)
-        for (int t = 0; t < threads; t++)
-            if (running[t / WARP] >> t % WARP & 1) become(t), switch_fiber(&scheduler, fibers[t]);
+    /* Each warp runs alone up to the block's next barrier, in an order that alternates, so that a missing one shows. */
+    for (int warps = (threads + WARP - 1) / WARP; alive; memset(held, 0, sizeof held))
+        for (int turn = 0; turn < warps; turn++) run_warp(ctaid[0] % 2 ? turn : warps - 1 - turn);
 }
 
 void run_grid(Kernel *entry, void **values, uint32_t *sizes, bool threads_meet) {
