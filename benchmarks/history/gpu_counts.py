@@ -16,7 +16,16 @@ TEXT = ["loss/masked", "loss/unmasked", "loss/uniform", "reverse_step/opening", 
 class GpuCounts:
     params = (
         [*DRAWS, "log_evidence", "loss", "reverse_step", *STEPS, *(f"text/{name}" for name in TEXT)],
-        ["instructions", "fp64", "loads_and_stores", "scattered_stores", "shared_bytes", "launches", "waits"],
+        [
+            "instructions",
+            "fp64",
+            "loads_and_stores",
+            "scattered_stores",
+            "shared_bytes",
+            "launches",
+            "waits",
+            "python_calls",
+        ],
     )
     param_names = ("call", "count")
     unit = "count"

@@ -11,12 +11,12 @@ CEILINGS = {
     "noise/C64/float32": {"instructions": 5600, "scattered_stores": 0, "shared_bytes": 140},
     "noise/C1000/float32": {"instructions": 90_000, "loads_and_stores": 1200, "scattered_stores": 0},
     "noise/C5000/float32": {"instructions": 470_000, "scattered_stores": 0, "shared_bytes": 82},
-    "log_evidence": {"instructions": 130, "fp64": 6, "loads_and_stores": 17},
-    "loss": {"instructions": 310, "waits": 2},
+    "log_evidence": {"instructions": 115, "fp64": 6, "loads_and_stores": 17},
+    "loss": {"instructions": 265, "waits": 2},
     "reverse_step": {"instructions": 1850, "waits": 1},
-    "step/simplex": {"launches": 12, "waits": 0},
-    "step/masking": {"launches": 12, "waits": 0},
-    "step/gaussian": {"launches": 12, "waits": 0},  # And three products by cuBLAS.
+    "step/simplex": {"launches": 12, "waits": 0, "python_calls": 420},
+    "step/masking": {"launches": 12, "waits": 0, "python_calls": 380},
+    "step/gaussian": {"launches": 12, "waits": 0, "python_calls": 400},  # And three products by cuBLAS.
     "step/simplex/waiting": {"waits": 3},
     "step/masking/waiting": {"waits": 3},
     "step/gaussian/waiting": {"waits": 3},

@@ -3,12 +3,15 @@
 `python -m support.gpu_counts`, in `tests/`, prints it as JSON.
 """
 
+import cProfile
 import json
 from contextlib import nullcontext
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 
+import wfverify
 from support import cuda_on_host
 from wfverify import Discrete, Gaussian, WrightFisher, no_wait, rates
 
@@ -98,20 +101,29 @@ CASES = {
 }
 
 
+def python_calls(profile):
+    """Of our own functions. It stands for the host's time, which is spread evenly over them."""
+    package = str(Path(wfverify.__file__).parent)
+    return sum(
+        entry.callcount for entry in profile.getstats() if getattr(entry.code, "co_filename", "").startswith(package)
+    )
+
+
 def measure(name):
-    """`waits` and `launches` are those of the call; the others are for each point or cell.
+    """`waits`, `launches` and `python_calls` are those of the call; the others are for each point or cell.
 
     But `shared_bytes` is the most for a thread, which limits occupancy: a multiprocessor has 100 to 228 KiB.
     """
     call, items = CASES[name]()
     call()
-    with cuda_on_host.counting() as counts:
+    with cuda_on_host.counting() as counts, cProfile.Profile() as profile:
         call()
     return {key: getattr(counts, key) / items for key in EXECUTED} | {
         "threads": max(launch.threads for launch in counts.launches) / items,
         "shared_bytes": max(launch.shared_bytes / launch.block_threads for launch in counts.launches),
         "launches": len(counts.launches),
         "waits": counts.waits,
+        "python_calls": python_calls(profile),
     }
 
 
