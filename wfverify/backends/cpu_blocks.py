@@ -11,13 +11,13 @@ from typing import NamedTuple
 
 from numpy import int64, uint32, uint64
 
+from wfverify.backends.cpu_compiler import VECTOR
 from wfverify.backends.vector_memory import lowest_bit, rejected_bits
 from wfverify.kernels.philox import philox
-from wfverify.kernels.primitives import REJECTED, Array, Index, Key, min
+from wfverify.kernels.primitives import REJECTED, Array, Index, Key, min, simd_range
 
-VECTOR = 8
 LONGEST_BLOCK = 256
-MOST_PENDING = 3 * (LONGEST_BLOCK + VECTOR)
+MOST_PENDING = 5 * (LONGEST_BLOCK + VECTOR)
 LISTED = False  # A constant of a compilation: a block's `first` is an array of all its elements, in any order.
 
 
@@ -34,7 +34,7 @@ class Block(NamedTuple):
 
 def block_size(points: Index, letters: Index) -> tuple[Index, Index]:
     """Points in a block, and columns of scratch: an odd number of vectors, so that rows do not evict each other."""
-    block = LONGEST_BLOCK if letters <= 16 else 128 if letters <= 4096 else 64 if letters <= 16384 else 32
+    block = LONGEST_BLOCK if letters <= 64 else 128 if letters <= 4096 else 64 if letters <= 16384 else 32
     return block, whole_vectors(min(block, points)) | VECTOR
 
 
@@ -43,11 +43,12 @@ def whole_vectors(count: Index) -> Index:
 
 
 def element_of(first: Index, point: Index) -> Index:
-    return first[uint64(point)] if LISTED else first + point
+    """No block spans a multiple of 2³², so its elements share their high word, and with it a part of Philox's work."""
+    return first[uint64(point)] if LISTED else first >> 32 << 32 | int64(uint32(first + point))
 
 
 def fill_words(key: Key, first: Index, width: Index, substream: Index, attempt: Index, words: Array) -> None:
-    for j in range(width):
+    for j in simd_range(width):
         words[0, j], words[1, j], words[2, j], words[3, j] = philox(key, element_of(first, j), substream, attempt)
 
 
@@ -60,7 +61,7 @@ def fill_pending_words(block: Block, count: Index, substream: Index, attempt: In
             words[0, j], words[1, j] = element, element >> 32
     for j in range(whole_vectors(count)):
         cell = int64(pending[j])
-        element = int64(words[0, j]) | int64(words[1, j]) << 32 if LISTED else first + (cell & 0xFFFF)
+        element = int64(words[0, j]) | int64(words[1, j]) << 32 if LISTED else element_of(first, cell & 0xFFFF)
         words[0, j], words[1, j], words[2, j], words[3, j] = philox(key, element, substream + (cell >> 17), attempt)
 
 
@@ -69,7 +70,7 @@ def note_rejected(values: Array, size: Index, letter: Index, pending: Array, cou
     for first in range(0, size, 64):
         length = min(64, size - first)
         bits = uint64(0)
-        for offset in range(0, length, VECTOR):
+        for offset in range(0, length, 8):
             bits |= rejected_bits(values, first + offset) << uint64(offset)
         bits &= ~uint64(0) >> uint64(64 - length)
         while bits:

@@ -17,7 +17,7 @@ from wfverify.kernels.dirichlet import refined_exponential
 from wfverify.kernels.gamma import gamma_attempt, gamma_squeeze, pair_exponential
 from wfverify.kernels.philox import EXPONENTIAL, GAMMA, SMALL_GAMMA
 from wfverify.kernels.points import own_shape
-from wfverify.kernels.primitives import REJECTED, Array, Index, Key, min, real
+from wfverify.kernels.primitives import REJECTED, Array, Index, Key, min, real, simd_range
 from wfverify.kernels.small_gamma import candidate_root, small_attempt, small_squeeze, squeezed_excess, underflow_depth
 from wfverify.kernels.variates import TAIL_WORDS, distance_from_ends, word_exponential, word_fraction
 
@@ -25,7 +25,7 @@ MOSTLY_ZEROS = 0.15  # Under this probability of a share above 0, it is quicker 
 
 
 def convert_exponentials(source: Array, width: Index, row: Array) -> None:
-    for j in range(width):
+    for j in simd_range(width):
         row[j] = word_exponential(source[j])
 
 
@@ -37,24 +37,28 @@ def refine_exponentials(key: Key, first: Index, width: Index, letter: Index, sou
         j += 1
 
 
+def fetch_part(out: Array, letter: Index, width: Index) -> None:
+    """The block's part of `out` is fetched a little with each letter, so that writing it need not wait."""
+    for cell in range(letter * width, (letter + 1) * width, 64 // out.itemsize):
+        prefetch(out, cell)
+
+
 def fill_exponentials(key: Key, first: Index, width: Index, words: Array, values: Array, out: Array) -> None:
-    """Meanwhile the block's part of `out` is fetched, a little at a time, so that writing it need not wait."""
     for letter in range(len(values)):
-        for cell in range(letter * width, (letter + 1) * width, 64 // out.itemsize):
-            prefetch(out, cell)
+        fetch_part(out, letter, width)
         if letter & 3 == 0:
             fill_words(key, first, width, EXPONENTIAL + (letter >> 2), 0, words)
         source = words[letter & 3]
         convert_exponentials(source, width, values[letter])
         nearest = uint32(TAIL_WORDS)
-        for j in range(width):
+        for j in simd_range(width):
             nearest = min(nearest, distance_from_ends(source[j]))
         if nearest < TAIL_WORDS:
             refine_exponentials(key, first, width, letter, source, values[letter])
 
 
 def fill_half_squares(words: Array, width: Index, half_squares: Array) -> None:
-    for j in range(width):
+    for j in simd_range(width):
         half_squares[j] = pair_exponential(words[0, j], words[2, j], words[3, j])
 
 
@@ -78,7 +82,7 @@ def settle_gammas(block: Block, count: Index, shapes: Array, values: Array) -> N
         for j in range(whole_vectors(count)):
             cell = pending[uint64(min(j, count - 1))]
             results[j] = shapes[cell >> uint32(16), cell & uint32(0xFFFF)]
-        for j in range(whole_vectors(count)):
+        for j in simd_range(whole_vectors(count)):
             odd, even_test, odd_test = pending[j] & uint32(1 << 16) != 0, words[2, j], words[3, j]
             results[j] = gamma_attempt(results[j], half_squares[j], odd, words[1, j], odd_test if odd else even_test)
         count = store_accepted(results, count, pending, values)
@@ -100,12 +104,14 @@ def fill_gammas(block: Block, shapes: Array, values: Array) -> None:
 
 
 def fill_own_gammas(block: Block, m: Array, own: Array) -> None:
-    """Point j's variate is `own[j & 1, j >> 1]`. `first` is even."""
+    """`first` is even."""
     key, first, size, words, pending, spare = block
-    pairs, shapes = (size + 1) >> 1, spare[2:4]
-    for j in range(whole_vectors(pairs)):
+    pairs, shapes, values = (size + 1) >> 1, spare[2:4], spare[4:]
+    for j in simd_range(whole_vectors(pairs)):
         shapes[0, j], shapes[1, j] = own_shape(m[2 * j]), own_shape(m[2 * j + 1])
-    fill_gammas(Block(key, first >> 1, pairs, words, pending, spare), shapes, own)
+    fill_gammas(Block(key, first >> 1, pairs, words, pending, spare), shapes, values)
+    for pair in simd_range(whole_vectors(pairs)):
+        own[2 * pair], own[2 * pair + 1] = values[0, pair], values[1, pair]
 
 
 def settle_small_gammas(block: Block, count: Index, shapes: Array, logs: bool, values: Array) -> None:
@@ -114,44 +120,46 @@ def settle_small_gammas(block: Block, count: Index, shapes: Array, logs: bool, v
     attempt = 0
     while count > 0:
         fill_pending_words(block, count, SMALL_GAMMA, attempt)
-        for j in range(whole_vectors(count)):
+        for j in simd_range(whole_vectors(count)):
             a, b, c, d = words[0, j], words[1, j], words[2, j], words[3, j]
-            odd = pending[j] & uint32(1 << 16) != 0
-            words[0, j], words[2, j] = b if odd else a, d if odd else c
+            odd = -(pending[j] >> uint32(16) & uint32(1))
+            words[0, j], words[2, j] = a ^ (a ^ b) & odd, c ^ (c ^ d) & odd
         convert_exponentials(words[0], whole_vectors(count), depths)
         for j in range(count):
             letter, variate = int64(pending[j] >> uint32(16)), depths[j]
             if distance_from_ends(words[0, j]) < TAIL_WORDS:
                 variate = refined_exponential(words[0, j], key, first + int64(pending[j] & uint32(0xFFFF)), letter)
             results[j], depths[j] = shapes[letter], variate * shapes[uint64(letters + letter)] * shapes[2 * letters]
-        for j in range(whole_vectors(count)):
+        for j in simd_range(whole_vectors(count)):
             results[j] = small_attempt(results[j], depths[j], words[2, j], logs)
         count = store_accepted(results, count, pending, values)
         attempt += 1
 
 
-def fill_small_gammas(block: Block, shapes: Array, logs: bool, values: Array) -> None:
+def fill_small_gammas(block: Block, shapes: Array, logs: bool, values: Array, out: Array) -> None:
     """The shares of `kernels.points.small_shares`."""
     key, first, size, words, pending, spare = block
     depths, roots, excess, letters, width = spare[0], spare[1], spare[2], len(values), whole_vectors(size)
     count = 0
     for letter in range(letters):
+        fetch_part(out, letter, width)
         if letter & 1 == 0:
             fill_words(key, first, width, SMALL_GAMMA + (letter >> 1), 0, words)
         sources, tests, row = words[letter & 1], words[2 + (letter & 1)], values[letter]
         alpha, inverse_alpha, unit = shapes[letter], shapes[letters + letter], shapes[2 * letters]
         probability = alpha * underflow_depth()  # At least that of a share above 0.
         if (probability < MOSTLY_ZEROS) & (not logs):
-            for j in range(width):
+            for j in simd_range(width):
                 row[j] = real(0) if word_fraction(sources[j]) > probability + real(2.0**-31) else real(REJECTED)
         else:
-            for j in range(width):
-                depths[j] = word_exponential(sources[j]) * inverse_alpha * unit
-            for j in range(width):
+            convert_exponentials(sources, width, depths)
+            for j in simd_range(width):
+                depths[j] = depths[j] * inverse_alpha * unit
+            for j in simd_range(width):
                 roots[j] = candidate_root(depths[j])
-            for j in range(width):
+            for j in simd_range(width):
                 excess[j] = squeezed_excess(roots[j])
-            for j in range(width):
+            for j in simd_range(width):
                 row[j] = small_squeeze(alpha, depths[j], roots[j], excess[j], sources[j], tests[j], logs)
         count = note_rejected(row, size, letter, pending, count)
         if ((letter & 1 == 1) & (count + 2 * size + VECTOR > len(pending))) | (letter == letters - 1):

@@ -58,31 +58,32 @@ class _Vectors:
                 left, right, [low + k % 4 + k // 4 * width for low in range(0, width, 4) for k in order]
             )
 
+        if isinstance(a.type.element, ir.DoubleType):  # Fewer of these shuffles cross the halves of a register.
+            pairs = [(mix(a, c, k, k + 1, k + 4, k + 5), mix(b, d, k, k + 1, k + 4, k + 5)) for k in (0, 2)]
+            return [mix(*pair, k, k + 4, k + 2, k + 6) for pair in pairs for k in (0, 1)]
         pairs = [(mix(a, b, k, k + 4, k + 1, k + 5), mix(c, d, k, k + 4, k + 1, k + 5)) for k in (0, 2)]
         return [mix(*pair, k, k + 1, k + 4, k + 5) for pair in pairs for k in (0, 2)]
 
 
-@intrinsic(prefer_literal=True)
+@intrinsic
 def transpose_tile(_context: Any, cells: Any, letter: Any, point: Any, factors: Any, out: Any, multiplying: Any) -> Any:
     """`out[p * letters + k] = cells[k, p] * factors[p]` for four letters and four points, which LLVM leaves scalar.
 
-    Unless the constant `multiplying` is set, it divides by the factors.
+    Unless `multiplying` is set, it divides by the factors.
     """
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
         v = _Vectors(context, builder, signature, args)
-        cells, letter, point, factors, out, _ = v.args
+        cells, letter, point, factors, out, multiplying = v.args
         shape = context.make_array(signature.args[0])(context, builder, args[0]).shape
         letters, columns = cgutils.unpack_tuple(builder, shape)
-        scale, factor = (
-            builder.fmul if multiplying.literal_value else builder.fdiv,
-            v.load(v.address(factors, point), 4),
-        )
+        factor = v.load(v.address(factors, point), 4)
         rows = [v.load(v.address(cells, builder.mul(letter, columns), *[columns] * k, point), 4) for k in range(4)]
-        for k, row in enumerate(v.transpose(*(scale(row, factor) for row in rows))):
+        rows = [builder.select(multiplying, builder.fmul(row, factor), builder.fdiv(row, factor)) for row in rows]
+        for k, row in enumerate(v.transpose(*rows)):
             v.store(row, v.address(out, builder.mul(point, letters), *[letters] * k, letter))
 
-    return types.void(cells, types.intp, types.intp, factors, out, multiplying), emit
+    return types.void(cells, types.intp, types.intp, factors, out, types.boolean), emit
 
 
 @intrinsic
