@@ -80,7 +80,10 @@ def fill_from_quantile(
         for j in simd_range(width):
             chebyshev[j], previous[j] = 2.0 * positions[j] * chebyshev[j] - previous[j], chebyshev[j]
     for j in simd_range(width):
-        totals[j] = quantile_count(roots[j], totals[j]) if times[j] < switch_time else counts[j]
+        totals[j] = quantile_count(roots[j], totals[j])
+    for j in simd_range(width):
+        early, late = totals[j], counts[j]
+        totals[j] = early if times[j] < switch_time else late
     for j in simd_range(width):
         counts[j] = totals[j]
 

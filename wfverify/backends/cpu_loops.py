@@ -8,7 +8,7 @@ from numpy import float64, uint32, uint64
 
 from wfverify.backends.cpu_binomials import SPARE_ROWS, split_counts
 from wfverify.backends.cpu_blocks import MOST_PENDING, VECTOR, Block, block_size, fill_words, whole_vectors
-from wfverify.backends.cpu_gammas import fill_exponentials, fill_own_gammas, fill_small_gammas
+from wfverify.backends.cpu_gammas import fetch_part, fill_exponentials, fill_own_gammas, fill_small_gammas
 from wfverify.backends.cpu_lineages import fill_lineages
 from wfverify.backends.cpu_shares import normalise, shares_from_counts, unit_shares_from_points, write_rows
 from wfverify.backends.vector_memory import scratch
@@ -61,6 +61,8 @@ def fill_starts(starts: Array, repeat: Index, first: Index, size: Index, tokens:
                 row[j] = 1 if tokens[j] == letter else 0
     else:
         for letter in range(len(cells)):
+            if repeat == 1:
+                fetch_part(starts[(first + size) * len(cells) :], letter, size)
             fill_broadcast(starts[letter:], len(cells), repeat, first, size, cells[letter])
 
 

@@ -11,7 +11,7 @@ from wfverify.kernels.counts import uniform_pair
 from wfverify.kernels.lineage_weights import LEAST_TIME, bounded
 from wfverify.kernels.lineages import SHORTEST_TIME
 from wfverify.kernels.points import broadcast
-from wfverify.kernels.primitives import Array, Double, Index, Key
+from wfverify.kernels.primitives import Array, Double, Index, Key, simd_range
 from wfverify.kernels.selection import (
     GAP,
     LEFT,
@@ -61,23 +61,24 @@ def selected_points(
         if size == 0:
             break
         block, width = Block(key, draws, size, integers[:4], integers[4], spare), whole_vectors(size)
+        span = uint64(0), uint64(width)  # Numba's test for a negative index would slow the vectors.
         for j in range(size, width):
             draws[j], w[LEFT, j] = draws[0], w[LEFT, 0]
         for letter in range(letters):
             for j in range(width):
                 x[letter, j] = out[uint64((draws[j] & (NEXT_DRAW - 1)) * letters + letter)]
-        for j in range(width):
+        for j in simd_range(width):
             w[GAP, j], w[TEST, j] = uniform_pair(key, draws[j], MARKS, 0)
-        propose_gaps(selection, alpha, psi, bounds, w, 0, width)
+        propose_gaps(selection, alpha, psi, bounds, w, *span)
         if switch_time > 0.0:
             fill_lineages(block, w[GAP], psi, switch_time, alias, quantile, w[M])
         for j in range(width):
             if w[GAP, j] < SHORTEST_TIME or switch_time == 0.0:
                 w[M, j] = untabled_count(w[GAP, j], psi, table, key, draws[j])
-        tilt_weights(alpha, psi, w, 0, width)
+        tilt_weights(alpha, psi, w, *span)
         split_counts(block, w[M], counts)
         shares_from_counts(block, shapes, mode, counts, exponents, x, out)
-        weigh_draws(selection, alpha, psi, bounds, w, 0, width)
+        weigh_draws(selection, alpha, psi, bounds, w, *span)
         kept = 0
         for j in range(size):
             left = take_step(letters, psi, w, j, draws[j] & (NEXT_DRAW - 1), out)

@@ -27,7 +27,7 @@ def inversion_step(
     k: Double, n: Double, odds: Double, count: Double, rest: Double, mass: Double
 ) -> tuple[Double, Double, Double]:
     """Take P(k) off the rest of the uniform. Further steps after it has run out change nothing."""
-    return count + (1.0 if rest > mass else 0.0), rest - mass, mass * (odds * (1.0 / (k + 1.0)) * (n - k))
+    return count + (1.0 if rest > mass else 0.0), rest - mass, mass * (odds * (n + 1.0) * (1.0 / (k + 1.0)) - odds)
 
 
 def binomial_candidate(n: Double, p: Double, high: Word, low: Word) -> tuple[Double, Double, Double, Double, Double]:

@@ -116,16 +116,17 @@ class History:
         out = xp.empty((*shape, times, letters), dtype)
         if out.size == 0:
             return out
-        state = xp.broadcast_to(x0, (*shape, letters)).astype(np.float64, order="C")
-        with np.errstate(divide="ignore"):
-            state = xp.log(state) if log else state
+        state = x0.astype(np.float64)  # Only its first move broadcasts it.
+        if log:
+            with np.errstate(divide="ignore"):
+                state = xp.log(state)
         cursor, now = np.zeros(self.taus.shape[:-1], np.int64), np.zeros(self.taus.shape[:-1])
         for epoch in self.epochs:
             while (moving := (cursor < times) & (now < epoch.stop)).any():
                 wanted = np.take_along_axis(self.taus, np.minimum(cursor, times - 1)[..., None], -1)[..., 0]
                 then = np.minimum(wanted, epoch.stop)
                 duration = np.subtract(then, now, out=np.zeros(now.shape), where=moving)
-                state, now = self._advance(device, state, duration, epoch.process, rng, log), then
+                state, now = self._advance(device, state, shape, duration, epoch.process, rng, log), then
                 arrived = moving & (then == wanted)
                 _record(device, out, state, cursor, arrived)
                 cursor = cursor + arrived
@@ -136,24 +137,39 @@ class History:
         return out
 
     def _advance(
-        self, device: Device, state: Array, duration: Floats, process: Selected, rng: np.random.Generator, log: bool
+        self,
+        device: Device,
+        state: Array,
+        shape: tuple[int, ...],
+        duration: Floats,
+        process: Selected,
+        rng: np.random.Generator,
+        log: bool,
     ) -> Array:
         """The state a time `duration` later, within one epoch. With `log`, both states are logarithms."""
         duration = np.asarray(duration / process.size)
         if (idle := duration <= LEAST_TIME).all():
             return state
-        moved = self._move(device, device.xp.exp(state) if log else state, duration, process, rng, log)
+        moved = self._move(device, device.xp.exp(state) if log else state, shape, duration, process, rng, log)
         return device.xp.where(device.take(idle)[..., None], state, moved) if idle.any() else moved
 
     def _move(
-        self, device: Device, x: Array, duration: Floats, process: Selected, rng: np.random.Generator, log: bool
+        self,
+        device: Device,
+        x: Array,
+        shape: tuple[int, ...],
+        duration: Floats,
+        process: Selected,
+        rng: np.random.Generator,
+        log: bool,
     ) -> Array:
         model, xp = process.model, device.xp
         # The usual sampler is quicker, but has a shortest time, and builds tables for each ψ.
-        usual = process.size == 1 and ((duration == 0) | (duration >= SHORTEST_TIME)).all()
-        if self.selection is None and (usual or self.method != "exact"):
-            return neutral.forward(model, device, x, duration, x.shape[:-1], rng, float, self.method, self.steps, log)
-        x = x / x.sum(axis=-1, keepdims=True)
+        if self.selection is None and (
+            self.method != "exact" or (process.size == 1 and ((duration == 0) | (duration >= SHORTEST_TIME)).all())
+        ):
+            return neutral.forward(model, device, x, duration, shape, rng, float, self.method, self.steps, log)
+        x = xp.divide(x, x.sum(axis=-1, keepdims=True), out=xp.empty((*shape, model.letters)))
         process.advance(device, x, duration, self.steps, rng)
         if not log:
             return x
@@ -167,10 +183,10 @@ class History:
 
 def _record(device: Device, out: Array, state: Array, cursor: Array, arrived: Array) -> None:
     """Write the rows of `state` that have arrived to `out`, each at its cursor along the axis of times."""
-    if arrived.all() and np.ptp(cursor) == 0:
-        out[..., int(cursor.max()), :] = state
+    if (arrived & (cursor == cursor.flat[0])).all():
+        out[..., int(cursor.flat[0]), :] = state
     elif arrived.any():
-        shape, letters = state.shape[:-1], state.shape[-1]
-        chosen = np.broadcast_to(arrived, shape)
+        shape, letters = out.shape[:-2], out.shape[-1]
+        state, chosen = device.xp.broadcast_to(state, (*shape, letters)), np.broadcast_to(arrived, shape)
         rows, columns = device.take(np.flatnonzero(chosen)), device.take(np.broadcast_to(cursor, shape)[chosen])
         out.reshape(-1, *out.shape[-2:])[rows, columns] = state.reshape(-1, letters)[rows]

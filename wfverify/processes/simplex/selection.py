@@ -47,7 +47,7 @@ class Selection:
     @cached_property
     def gradient_range(self) -> float:
         """R, the widest that the gradient's entries can lie apart."""
-        return float(np.ptp(self.values, axis=0).max())
+        return self.depth if self.values.ndim == 1 else float(np.ptp(self.values, axis=0).max())
 
     @cached_property
     def convexity(self) -> float:
@@ -71,12 +71,14 @@ def read_selection(selection: Any, letters: int) -> Floats | None:
         raise ValueError(f"selection must have shape ({letters},) or ({letters}, {letters}), got {value.shape}")
     if not (good := np.abs(value) <= STRONGEST).all():
         raise inputs.refuse("selection", f"be from {-STRONGEST:g} to {STRONGEST:g}", value, good)
-    if value.ndim == 2 and letters > MOST_DIPLOID_LETTERS:
-        raise ValueError(f"selection can be a matrix for at most {MOST_DIPLOID_LETTERS:,} letters, got {letters:,}")
-    if not (good := np.abs(value - value.T) <= 1e-6 * np.abs(value).max()).all():
-        raise inputs.refuse("selection", "be symmetric, since a genotype's two letters have no order", value, good)
-    value = (value + value.T) / 2
-    return value - value.max() if np.ptp(value) else None
+    if value.ndim == 2:
+        if letters > MOST_DIPLOID_LETTERS:
+            raise ValueError(f"selection can be a matrix for at most {MOST_DIPLOID_LETTERS:,} letters, got {letters:,}")
+        if not (good := np.abs(value - value.T) <= 1e-6 * np.abs(value).max()).all():
+            raise inputs.refuse("selection", "be symmetric, since a genotype's two letters have no order", value, good)
+        value = (value + value.T) / 2
+    value = value - value.max()
+    return value if value.any() else None
 
 
 @dataclass(frozen=True, eq=False)
