@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy import stats
+from scipy import special, stats
 
 from wfverify.backends import cpu, vector_math
 from wfverify.kernels import binomial, dirichlet, gamma, lineages, small_gamma, stirling, variates
@@ -79,18 +79,33 @@ def test_the_smallest_and_largest_words_give_finite_values(dtype):
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_small_shapes_keep_their_digits_from_the_smallest_candidate_to_the_largest(dtype):
     attempt = compiled(small_gamma.small_attempt, dtype)
-    for depth in np.geomspace(1e-20, 1e4, 200).astype(dtype):
+    assert attempt(dtype(0.5), dtype(0), ENDS[-1], True) == -1
+    for depth in np.geomspace(0.04, 1e4, 200).astype(dtype):
         share = attempt(dtype(0.5), depth, ENDS[-1], True)
         with mpmath.workdps(60):
-            truth = float(mpmath.log(-mpmath.log1p(-mpmath.exp(-float(depth)))))
+            truth = float(-mpmath.log(mpmath.expm1(float(depth))))
         found = share if share < 0 else np.log(float(share) / dirichlet.HEADROOM)
         assert found == pytest.approx(truth, abs=1e-13 if dtype == np.float64 else 1e-6)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("alpha", [0.001, 0.13, 0.999])
+def test_small_shapes_are_accepted_by_the_ratio_of_the_densities(alpha, dtype):
+    trial = compiled(small_gamma.small_gamma_trial, dtype)
+    for x in np.r_[np.geomspace(1e-9, 15, 40), alpha]:
+        ratio = stats.gamma.pdf(x, alpha) / stats.betaprime.pdf(x, alpha, 1) * special.gamma(1 + alpha)
+        probability, depth = ratio * np.exp(-(alpha**2) / 2), dtype(np.log1p(1 / x))
+        assert probability <= 1
+        # A test's word is the uniform's complement.
+        under, over = (np.uint32(np.clip(1 - probability * each, 0, 1 - 2**-32) * 2**32) for each in (0.999, 1.001))
+        assert trial(dtype(alpha), depth, under, False) == pytest.approx(x * dirichlet.HEADROOM, rel=1e-5)
+        assert over == 0 or trial(dtype(alpha), depth, over, False) == -1
 
 
 @given(st.floats(1e-6, 1), st.floats(1e-3, 50), words)
 def test_the_small_squeeze_accepts_only_what_the_full_test_does(alpha, depth, test):
     root = small_gamma.candidate_root(depth)
-    squeezed = small_gamma.small_squeeze(alpha, depth, root, small_gamma.squeezed_excess(root), ENDS[2], test, False)
+    squeezed = small_gamma.small_squeeze(alpha, depth, root, test, False)
     assert squeezed in (-1, small_gamma.small_attempt(alpha, depth, test, False))
 
 

@@ -18,7 +18,7 @@ from wfverify.kernels.gamma import gamma_attempt, gamma_squeeze, pair_exponentia
 from wfverify.kernels.philox import EXPONENTIAL, GAMMA, SMALL_GAMMA
 from wfverify.kernels.points import own_shape
 from wfverify.kernels.primitives import REJECTED, Array, Index, Key, min, real, simd_range
-from wfverify.kernels.small_gamma import candidate_root, small_attempt, small_squeeze, squeezed_excess, underflow_depth
+from wfverify.kernels.small_gamma import candidate_root, small_attempt, small_squeeze, underflow_depth
 from wfverify.kernels.variates import TAIL_WORDS, distance_from_ends, word_exponential, word_fraction
 
 MOSTLY_ZEROS = 0.15  # Under this probability of a share above 0, it is quicker to settle just those cells.
@@ -29,8 +29,13 @@ def convert_exponentials(source: Array, width: Index, row: Array) -> None:
         row[j] = word_exponential(source[j])
 
 
-def refine_exponentials(key: Key, first: Index, width: Index, letter: Index, source: Array, row: Array) -> None:
-    j = 0
+def fill_refined(key: Key, first: Index, width: Index, letter: Index, source: Array, row: Array) -> None:
+    """`refined_exponential` of each word. Few blocks have one in a tail."""
+    convert_exponentials(source, width, row)
+    nearest = uint32(TAIL_WORDS)
+    for j in range(width):
+        nearest = min(nearest, distance_from_ends(source[j]))
+    j = 0 if nearest < TAIL_WORDS else width
     while j < width:
         if distance_from_ends(source[j]) < TAIL_WORDS:
             row[j] = refined_exponential(source[j], key, element_of(first, j), letter)
@@ -48,13 +53,7 @@ def fill_exponentials(key: Key, first: Index, width: Index, words: Array, values
         fetch_part(out, letter, width)
         if letter & 3 == 0:
             fill_words(key, first, width, EXPONENTIAL + (letter >> 2), 0, words)
-        source = words[letter & 3]
-        convert_exponentials(source, width, values[letter])
-        nearest = uint32(TAIL_WORDS)
-        for j in simd_range(width):
-            nearest = min(nearest, distance_from_ends(source[j]))
-        if nearest < TAIL_WORDS:
-            refine_exponentials(key, first, width, letter, source, values[letter])
+        fill_refined(key, first, width, letter, words[letter & 3], values[letter])
 
 
 def fill_half_squares(words: Array, width: Index, half_squares: Array) -> None:
@@ -139,7 +138,7 @@ def settle_small_gammas(block: Block, count: Index, shapes: Array, logs: bool, v
 def fill_small_gammas(block: Block, shapes: Array, logs: bool, values: Array, out: Array) -> None:
     """The shares of `kernels.points.small_shares`."""
     key, first, size, words, pending, spare = block
-    depths, roots, excess, letters, width = spare[0], spare[1], spare[2], len(values), whole_vectors(size)
+    depths, roots, letters, width = spare[0], spare[1], len(values), whole_vectors(size)
     count = 0
     for letter in range(letters):
         fetch_part(out, letter, width)
@@ -150,17 +149,17 @@ def fill_small_gammas(block: Block, shapes: Array, logs: bool, values: Array, ou
         probability = alpha * underflow_depth()  # At least that of a share above 0.
         if (probability < MOSTLY_ZEROS) & (not logs):
             for j in simd_range(width):
-                row[j] = real(0) if word_fraction(sources[j]) > probability + real(2.0**-31) else real(REJECTED)
+                zero = word_fraction(sources[j]) > probability + real(2.0**-31)
+                accepted = word_fraction(tests[j]) > alpha * alpha  # The penalty at 0 is half of that.
+                row[j] = real(0) if zero & accepted else real(REJECTED)
         else:
-            convert_exponentials(sources, width, depths)
+            fill_refined(key, first, width, letter, sources, depths)
             for j in simd_range(width):
                 depths[j] = depths[j] * inverse_alpha * unit
             for j in simd_range(width):
                 roots[j] = candidate_root(depths[j])
             for j in simd_range(width):
-                excess[j] = squeezed_excess(roots[j])
-            for j in simd_range(width):
-                row[j] = small_squeeze(alpha, depths[j], roots[j], excess[j], sources[j], tests[j], logs)
+                row[j] = small_squeeze(alpha, depths[j], roots[j], tests[j], logs)
         count = note_rejected(row, size, letter, pending, count)
         if ((letter & 1 == 1) & (count + 2 * size + VECTOR > len(pending))) | (letter == letters - 1):
             settle_small_gammas(block, count, shapes, logs, values)

@@ -108,7 +108,7 @@ def draw_points(
             fill_broadcast(starts, 1, start_repeat, first, size, tokens)
             fill_small_gammas(block, shapes, logs, cells, rows)
             fill_own_gammas(block, m, own)
-            for j in range(size):
+            for j in simd_range(width):
                 cells[tokens[j], j] = with_own(cells[tokens[j], j], own[j], m[j])
         elif UNIT:
             fill_own_gammas(block, m, own)
@@ -116,11 +116,9 @@ def draw_points(
             if FROM_LETTERS:
                 fill_broadcast(starts, 1, start_repeat, first, size, tokens)
                 last_row = cells[letters - 1]
-                for j in range(size):
+                for j in range(width):
                     last_row[j] = cells[tokens[j], j]
                     cells[tokens[j], j] = own[j]
-                for j in range(size, width):
-                    last_row[j] = 1
             else:
                 fill_starts(starts, start_repeat, first, size, tokens, inputs)
                 unit_shares_from_points(block, own, inputs, others, cells)

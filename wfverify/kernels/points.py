@@ -187,13 +187,15 @@ def small_shares(shapes: Array, logs: bool, key: Key, element: Index, work: Arra
         a, b, c, d = philox(key, element, SMALL_GAMMA + (letter >> 1), attempt)
         attempt += 1
         if even == real(REJECTED):
-            even = small_gamma_trial(shapes[letter], shapes[letters + letter], unit, a, c, logs, key, element, letter)
+            depth = refined_exponential(a, key, element, letter) * shapes[letters + letter] * unit
+            even = small_gamma_trial(shapes[letter], depth, c, logs)
             work[at + letter] = even
         after = letter + 1
         if after == letters:
             odd = real(0)
         if odd == real(REJECTED):
-            odd = small_gamma_trial(shapes[after], shapes[letters + after], unit, b, d, logs, key, element, after)
+            depth = refined_exponential(b, key, element, after) * shapes[letters + after] * unit
+            odd = small_gamma_trial(shapes[after], depth, d, logs)
             work[at + after] = odd
         if (even != real(REJECTED)) & (odd != real(REJECTED)):
             even, odd = real(REJECTED), real(REJECTED)
