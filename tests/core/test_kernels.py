@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import special, stats
 
-from wfverify.backends import cpu, vector_math
+from wfverify.backends import cpu, cpu_compiler, vector_math
 from wfverify.kernels import binomial, dirichlet, gamma, lineages, small_gamma, stirling, variates
 from wfverify.kernels.philox import philox
 
@@ -55,6 +55,21 @@ def test_vector_math_is_within_a_few_ulp(dtype):
     truth = np.c_[np.log(x_long), np.exp(y_long), np.sin(turns_long * np.arccos(np.longdouble(0)))]
     np.testing.assert_allclose(apply(x, y, turns), truth.astype(float), rtol=3 * info.eps)
     assert apply(x[:1], np.array([-np.inf], dtype), turns[:1])[0][1] == 0
+
+
+@pytest.mark.parametrize("loop", [range, numba.prange])
+def test_only_a_marked_loop_takes_many_values_at_a_time(loop, capfd):
+    def logarithms(values, out):
+        for j in loop(len(values)):
+            out[j] = vector_math.log(values[j])
+
+    kernel = numba.njit(logarithms, pipeline_class=cpu_compiler.Compiler, **cpu.OPTIONS)
+    values, out = np.linspace(2, 9, 2 * cpu_compiler.VECTOR + 3), np.zeros(2 * cpu_compiler.VECTOR + 3)
+    kernel(values, out)
+    np.testing.assert_allclose(out, np.log(values), rtol=1e-15)
+    code = kernel.inspect_llvm(kernel.signatures[0])
+    assert (f"<{cpu_compiler.VECTOR} x double>" in code) == (loop is numba.prange)
+    assert capfd.readouterr().err == ""
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
