@@ -41,7 +41,7 @@ def invert(width: Index, words: Array, spare: Array) -> None:
         rest[j], counts[j] = uniform(words[0, j], words[1, j]), 0.0
     for k in range(0, INVERSION_STEPS, 4):
         walking = 0
-        for j in simd_range(width):
+        for j in range(width):
             count, left, here = counts[j], rest[j], mass[j]
             for step in range(4):
                 count, left, here = inversion_step(float64(k + step), n[j], odds[j], count, left, here)

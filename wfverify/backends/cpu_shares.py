@@ -36,7 +36,6 @@ def unit_shares_from_points(block: Block, own: Array, roots: Array, others: Arra
         for j in simd_range(width):
             total[j] += root[j]
             root[j] = sqrt(root[j])
-        for j in simd_range(width):
             along_real[j] += z_real[j] * root[j]
             along_imaginary[j] += z_imaginary[j] * root[j]
     variates, last_x = cells[last], roots[last]
