@@ -81,7 +81,7 @@ def settle_gammas(block: Block, count: Index, shapes: Array, values: Array) -> N
         for j in range(whole_vectors(count)):
             cell = pending[uint64(min(j, count - 1))]
             results[j] = shapes[cell >> uint32(16), cell & uint32(0xFFFF)]
-        for j in simd_range(whole_vectors(count)):
+        for j in range(whole_vectors(count)):
             odd, even_test, odd_test = pending[j] & uint32(1 << 16) != 0, words[2, j], words[3, j]
             results[j] = gamma_attempt(results[j], half_squares[j], odd, words[1, j], odd_test if odd else even_test)
         count = store_accepted(results, count, pending, values)
