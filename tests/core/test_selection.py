@@ -212,9 +212,12 @@ def test_a_time_covered_in_several_passes_gives_the_same_law(options, method, mo
 @pytest.mark.parametrize("spans", [[1.0], [0.1, 1.0]])
 def test_a_path_takes_a_step_for_each_time_and_epoch(spans, monkeypatch):
     steps = []
-    monkeypatch.setattr(
-        History, "_advance", lambda _self, _device, x, _shape, duration, *_: steps.append(duration) or x
-    )
+
+    def record(_self, _device, x, _shape, duration, process, *_):
+        steps.append(duration * process.size)
+        return x
+
+    monkeypatch.setattr(History, "_advance", record)
     epochs = np.c_[np.linspace(0, 1, 300, endpoint=False), np.linspace(1, 2, 300)]
     WF.path(X0, np.outer(spans, np.linspace(0, 1, 300)), epochs=epochs)
     assert len(steps) <= 300 * len(spans) + 300

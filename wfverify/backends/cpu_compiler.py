@@ -28,7 +28,7 @@ class _Distinct(ir.MDValue):
 class _Lower(lowering.Lower):
     """Tells LLVM that the passes of each `prange` loop are independent, and to take VECTOR of them at a time.
 
-    LLVM then also reorders the loop's sums, and prints a remark if it cannot vectorise the loop.
+    LLVM then also reorders the loop's sums, and may print a remark if it cannot vectorise the loop.
     """
 
     def lower_function_body(self) -> Any:

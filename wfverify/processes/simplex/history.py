@@ -126,8 +126,11 @@ class History:
                 wanted = np.take_along_axis(self.taus, np.minimum(cursor, times - 1)[..., None], -1)[..., 0]
                 then = np.minimum(wanted, epoch.stop)
                 duration = np.subtract(then, now, out=np.zeros(now.shape), where=moving)
-                state, now = self._advance(device, state, shape, duration, epoch.process, rng, log), then
-                arrived = moving & (then == wanted)
+                duration /= epoch.process.size
+                if not (idle := duration <= LEAST_TIME).all():
+                    moved = self._advance(device, state, shape, duration, epoch.process, rng, log)
+                    state = xp.where(device.take(idle)[..., None], state, moved) if idle.any() else moved
+                now, arrived = then, moving & (then == wanted)
                 _record(device, out, state, cursor, arrived)
                 cursor = cursor + arrived
         if self.stationary is not None:
@@ -139,23 +142,6 @@ class History:
     def _advance(
         self,
         device: Device,
-        state: Array,
-        shape: tuple[int, ...],
-        duration: Floats,
-        process: Selected,
-        rng: np.random.Generator,
-        log: bool,
-    ) -> Array:
-        """The state a time `duration` later, within one epoch. With `log`, both states are logarithms."""
-        duration = np.asarray(duration / process.size)
-        if (idle := duration <= LEAST_TIME).all():
-            return state
-        moved = self._move(device, device.xp.exp(state) if log else state, shape, duration, process, rng, log)
-        return device.xp.where(device.take(idle)[..., None], state, moved) if idle.any() else moved
-
-    def _move(
-        self,
-        device: Device,
         x: Array,
         shape: tuple[int, ...],
         duration: Floats,
@@ -163,7 +149,9 @@ class History:
         rng: np.random.Generator,
         log: bool,
     ) -> Array:
+        """The state a `duration` later, in the epoch's own time. With `log`, both states are logarithms."""
         model, xp = process.model, device.xp
+        x = xp.exp(x) if log else x
         # The usual sampler is quicker, but has a shortest time, and builds tables for each ψ.
         if self.selection is None and (
             self.method != "exact" or (process.size == 1 and ((duration == 0) | (duration >= SHORTEST_TIME)).all())
