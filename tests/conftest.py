@@ -38,15 +38,6 @@ def pytest_collection_modifyitems(items):
             item.add_marker("gpu")
 
 
-@pytest.hookimpl(wrapper=True)
-def pytest_runtest_makereport():
-    """LLVM writes to stderr when it cannot vectorise a `simd_range` loop, and a user would see that."""
-    report = yield
-    if report.when == "call" and "loop not vectorized" in report.capstderr:
-        report.outcome, report.longrepr = "failed", "LLVM could not vectorise a simd_range loop that this test compiled"
-    return report
-
-
 @pytest.fixture(autouse=True)
 def _gpu_for_marked_tests(request):
     if EMULATED and request.node.get_closest_marker("gpu"):

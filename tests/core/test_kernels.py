@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import special, stats
 
-from wfverify.backends import cpu, cpu_compiler, vector_math
+from wfverify.backends import cpu, vector_math
 from wfverify.kernels import binomial, dirichlet, gamma, lineages, small_gamma, stirling, variates
 from wfverify.kernels.philox import philox
 
@@ -57,21 +57,6 @@ def test_vector_math_is_within_a_few_ulp(dtype):
     assert apply(x[:1], np.array([-np.inf], dtype), turns[:1])[0][1] == 0
 
 
-@pytest.mark.parametrize("loop", [range, numba.prange])
-def test_only_a_marked_loop_takes_many_values_at_a_time(loop, capfd):
-    def logarithms(values, out):
-        for j in loop(len(values)):
-            out[j] = vector_math.log(values[j])
-
-    kernel = numba.njit(logarithms, pipeline_class=cpu_compiler.Compiler, **cpu.OPTIONS)
-    values, out = np.linspace(2, 9, 2 * cpu_compiler.VECTOR + 3), np.zeros(2 * cpu_compiler.VECTOR + 3)
-    kernel(values, out)
-    np.testing.assert_allclose(out, np.log(values), rtol=1e-15)
-    code = kernel.inspect_llvm(kernel.signatures[0])
-    assert (f"<{cpu_compiler.VECTOR} x double>" in code) == (loop is numba.prange)
-    assert capfd.readouterr().err == ""
-
-
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_the_smallest_and_largest_words_give_finite_values(dtype):
     kernels = (
@@ -94,9 +79,9 @@ def test_the_smallest_and_largest_words_give_finite_values(dtype):
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_small_shapes_keep_their_digits_from_the_smallest_candidate_to_the_largest(dtype):
     attempt = compiled(small_gamma.small_attempt, dtype)
-    assert attempt(dtype(0.5), dtype(0), ENDS[-1], True) == -1
-    for depth in np.geomspace(0.04, 1e4, 200).astype(dtype):
-        share = attempt(dtype(0.5), depth, ENDS[-1], True)
+    assert attempt(dtype(0.5), dtype(0), dtype(60), True) == -1
+    for depth in np.geomspace(0.02, 1e4, 200).astype(dtype):
+        share = attempt(dtype(0.5), depth, dtype(60), True)
         with mpmath.workdps(60):
             truth = float(-mpmath.log(mpmath.expm1(float(depth))))
         found = share if share < 0 else np.log(float(share) / dirichlet.HEADROOM)
@@ -106,22 +91,33 @@ def test_small_shapes_keep_their_digits_from_the_smallest_candidate_to_the_large
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize("alpha", [0.001, 0.13, 0.999])
 def test_small_shapes_are_accepted_by_the_ratio_of_the_densities(alpha, dtype):
-    trial = compiled(small_gamma.small_gamma_trial, dtype)
+    trial, counter = compiled(small_gamma.small_gamma_trial, dtype), (np.uint64(1), 0, 0)
     for x in np.r_[np.geomspace(1e-9, 15, 40), alpha]:
         ratio = stats.gamma.pdf(x, alpha) / stats.betaprime.pdf(x, alpha, 1) * special.gamma(1 + alpha)
         probability, depth = ratio * np.exp(-(alpha**2) / 2), dtype(np.log1p(1 / x))
         assert probability <= 1
         # A test's word is the uniform's complement.
         under, over = (np.uint32(np.clip(1 - probability * each, 0, 1 - 2**-32) * 2**32) for each in (0.999, 1.001))
-        assert trial(dtype(alpha), depth, under, False) == pytest.approx(x * dirichlet.HEADROOM, rel=1e-5)
-        assert over == 0 or trial(dtype(alpha), depth, over, False) == -1
+        assert trial(dtype(alpha), depth, under, False, *counter) == pytest.approx(x * dirichlet.HEADROOM, rel=1e-5)
+        assert over == 0 or trial(dtype(alpha), depth, over, False, *counter) == -1
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_small_shapes_reach_a_tail_that_is_finer_than_a_word(dtype):
+    trial, alpha, x, count = compiled(small_gamma.small_gamma_trial, dtype), 0.5, 28.0, 4000
+    probability = (1 + x) ** (1 + alpha) * np.exp(-x - alpha**2 / 2) * 2**31  # Given the last word.
+    accepted = sum(
+        trial(dtype(alpha), dtype(np.log1p(1 / x)), ENDS[-1], False, np.uint64(1), element, 0) > 0
+        for element in range(count)
+    )
+    assert stats.binomtest(int(accepted), count, probability).pvalue > 1e-4
 
 
 @given(st.floats(1e-6, 1), st.floats(1e-3, 50), words)
 def test_the_small_squeeze_accepts_only_what_the_full_test_does(alpha, depth, test):
     root = small_gamma.candidate_root(depth)
     squeezed = small_gamma.small_squeeze(alpha, depth, root, test, False)
-    assert squeezed in (-1, small_gamma.small_attempt(alpha, depth, test, False))
+    assert squeezed in (-1, small_gamma.small_attempt(alpha, depth, variates.word_exponential(test), False))
 
 
 def test_extreme_words_give_counts_in_range():

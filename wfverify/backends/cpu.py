@@ -12,7 +12,7 @@ import numpy as np
 from numba.core import event
 from numba.core.caching import FunctionCache
 
-from wfverify.backends import cpu_compiler, threads, vector_math
+from wfverify.backends import threads, vector_math
 from wfverify.backends.binding import DOUBLE, Binder, Function, file_digest
 
 PRIMITIVES = {
@@ -28,7 +28,6 @@ PRIMITIVES = {
     "abs": abs,
     "expm1": math.expm1,
     "sqrt": math.sqrt,
-    "simd_range": numba.prange,
 }
 # Fused multiply-adds, but no other fast-math: kernels rely on infinities and on the order of their roundings.
 OPTIONS = {"fastmath": {"contract"}, "error_model": "numpy", "no_cfunc_wrapper": True}
@@ -39,8 +38,7 @@ _entries: dict[tuple[Any, ...], Any] = {}
 def _compile_callee(function: Function) -> Any:
     # Scalar kernels are inlined so that the loops over them vectorise. Without its runtime, Numba counts no references.
     scalar = function.__module__.startswith("wfverify.kernels")
-    options = {"nopython": True, "forceinline": scalar, "_nrt": False, "no_cpython_wrapper": True, **OPTIONS}
-    return cpu_compiler.Callee(function, targetoptions=options, pipeline_class=cpu_compiler.Compiler)
+    return numba.njit(function, forceinline=scalar, _nrt=False, no_cpython_wrapper=True, **OPTIONS)
 
 
 _binder = Binder(PRIMITIVES, _compile_callee)
@@ -79,12 +77,12 @@ def _say_compiling() -> None:
 
 
 def _compile_entry(bound: Function, args: tuple[Any, ...]) -> Any:
-    bound.__qualname__ += file_digest(__file__) + file_digest(cpu_compiler.__file__)  # They say how to compile.
+    bound.__qualname__ += file_digest(__file__)  # This file holds the compiler's options.
     signature = [numba.int64, numba.int64]
     for name, value in zip(bound.__code__.co_varnames[2:], args, strict=False):
         kind = numba.typeof(value)
         signature.append(kind.copy(readonly=not name.startswith("out")) if isinstance(value, np.ndarray) else kind)
-    compiled = numba.njit(bound, nogil=True, pipeline_class=cpu_compiler.Compiler, **OPTIONS)
+    compiled = numba.njit(bound, nogil=True, **OPTIONS)
     with suppress(RuntimeError):  # No folder is writable, so each process compiles for itself.
         compiled._cache = _DiskCache(bound)
     with event.install_listener("numba:compile", _Notice()):

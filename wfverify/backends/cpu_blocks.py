@@ -11,11 +11,11 @@ from typing import NamedTuple
 
 from numpy import int64, uint32, uint64
 
-from wfverify.backends.cpu_compiler import VECTOR
 from wfverify.backends.vector_memory import lowest_bit, rejected_bits
 from wfverify.kernels.philox import philox
-from wfverify.kernels.primitives import REJECTED, Array, Index, Key, min, simd_range
+from wfverify.kernels.primitives import REJECTED, Array, Index, Key, min
 
+VECTOR = 8
 LONGEST_BLOCK = 256
 MOST_PENDING = 5 * (LONGEST_BLOCK + VECTOR)
 LISTED = False  # A constant of a compilation: a block's `first` is an array of all its elements, in any order.
@@ -48,7 +48,7 @@ def element_of(first: Index, point: Index) -> Index:
 
 
 def fill_words(key: Key, first: Index, width: Index, substream: Index, attempt: Index, words: Array) -> None:
-    for j in simd_range(width):
+    for j in range(width):
         words[0, j], words[1, j], words[2, j], words[3, j] = philox(key, element_of(first, j), substream, attempt)
 
 
@@ -70,7 +70,7 @@ def note_rejected(values: Array, size: Index, letter: Index, pending: Array, cou
     for first in range(0, size, 64):
         length = min(64, size - first)
         bits = uint64(0)
-        for offset in range(0, length, 8):
+        for offset in range(0, length, VECTOR):
             bits |= rejected_bits(values, first + offset) << uint64(offset)
         bits &= ~uint64(0) >> uint64(64 - length)
         while bits:

@@ -17,15 +17,21 @@ from wfverify.kernels.dirichlet import refined_exponential
 from wfverify.kernels.gamma import gamma_attempt, gamma_squeeze, pair_exponential
 from wfverify.kernels.philox import EXPONENTIAL, GAMMA, SMALL_GAMMA
 from wfverify.kernels.points import own_shape
-from wfverify.kernels.primitives import REJECTED, Array, Index, Key, min, real, simd_range
-from wfverify.kernels.small_gamma import candidate_root, small_attempt, small_squeeze, underflow_depth
+from wfverify.kernels.primitives import REJECTED, Array, Index, Key, min, real
+from wfverify.kernels.small_gamma import (
+    candidate_root,
+    deciding_exponential,
+    small_attempt,
+    small_squeeze,
+    underflow_depth,
+)
 from wfverify.kernels.variates import TAIL_WORDS, distance_from_ends, word_exponential, word_fraction
 
 MOSTLY_ZEROS = 0.15  # Under this probability of a share above 0, it is quicker to settle just those cells.
 
 
 def convert_exponentials(source: Array, width: Index, row: Array) -> None:
-    for j in simd_range(width):
+    for j in range(width):
         row[j] = word_exponential(source[j])
 
 
@@ -57,7 +63,7 @@ def fill_exponentials(key: Key, first: Index, width: Index, words: Array, values
 
 
 def fill_half_squares(words: Array, width: Index, half_squares: Array) -> None:
-    for j in simd_range(width):
+    for j in range(width):
         half_squares[j] = pair_exponential(words[0, j], words[2, j], words[3, j])
 
 
@@ -106,31 +112,34 @@ def fill_own_gammas(block: Block, m: Array, own: Array) -> None:
     """`first` is even."""
     key, first, size, words, pending, spare = block
     pairs, shapes, values = (size + 1) >> 1, spare[2:4], spare[4:]
-    for j in simd_range(whole_vectors(pairs)):
+    for j in range(whole_vectors(pairs)):
         shapes[0, j], shapes[1, j] = own_shape(m[2 * j]), own_shape(m[2 * j + 1])
     fill_gammas(Block(key, first >> 1, pairs, words, pending, spare), shapes, values)
-    for pair in simd_range(whole_vectors(pairs)):
+    for pair in range(whole_vectors(pairs)):
         own[2 * pair], own[2 * pair + 1] = values[0, pair], values[1, pair]
 
 
 def settle_small_gammas(block: Block, count: Index, shapes: Array, logs: bool, values: Array) -> None:
     key, first, _, words, pending, spare = block
-    results, depths, letters = spare[0], spare[1], len(values)
+    results, depths, tests, letters = spare[0], spare[1], spare[2], len(values)
     attempt = 0
     while count > 0:
         fill_pending_words(block, count, SMALL_GAMMA, attempt)
-        for j in simd_range(whole_vectors(count)):
+        for j in range(whole_vectors(count)):
             a, b, c, d = words[0, j], words[1, j], words[2, j], words[3, j]
             odd = -(pending[j] >> uint32(16) & uint32(1))
             words[0, j], words[2, j] = a ^ (a ^ b) & odd, c ^ (c ^ d) & odd
         convert_exponentials(words[0], whole_vectors(count), depths)
+        convert_exponentials(words[2], whole_vectors(count), tests)
         for j in range(count):
             letter, variate = int64(pending[j] >> uint32(16)), depths[j]
-            if distance_from_ends(words[0, j]) < TAIL_WORDS:
-                variate = refined_exponential(words[0, j], key, first + int64(pending[j] & uint32(0xFFFF)), letter)
+            if min(distance_from_ends(words[0, j]), distance_from_ends(words[2, j])) < TAIL_WORDS:
+                element = first + int64(pending[j] & uint32(0xFFFF))
+                variate = refined_exponential(words[0, j], key, element, letter)
+                tests[j] = deciding_exponential(words[2, j], key, element, letter)
             results[j], depths[j] = shapes[letter], variate * shapes[uint64(letters + letter)] * shapes[2 * letters]
-        for j in simd_range(whole_vectors(count)):
-            results[j] = small_attempt(results[j], depths[j], words[2, j], logs)
+        for j in range(whole_vectors(count)):
+            results[j] = small_attempt(results[j], depths[j], tests[j], logs)
         count = store_accepted(results, count, pending, values)
         attempt += 1
 
@@ -148,17 +157,17 @@ def fill_small_gammas(block: Block, shapes: Array, logs: bool, values: Array, ou
         alpha, inverse_alpha, unit = shapes[letter], shapes[letters + letter], shapes[2 * letters]
         probability = alpha * underflow_depth()  # At least that of a share above 0.
         if (probability < MOSTLY_ZEROS) & (not logs):
-            for j in simd_range(width):
+            for j in range(width):
                 zero = word_fraction(sources[j]) > probability + real(2.0**-31)
                 accepted = word_fraction(tests[j]) > alpha * alpha  # The penalty at 0 is half of that.
                 row[j] = real(0) if zero & accepted else real(REJECTED)
         else:
             fill_refined(key, first, width, letter, sources, depths)
-            for j in simd_range(width):
+            for j in range(width):
                 depths[j] = depths[j] * inverse_alpha * unit
-            for j in simd_range(width):
+            for j in range(width):
                 roots[j] = candidate_root(depths[j])
-            for j in simd_range(width):
+            for j in range(width):
                 row[j] = small_squeeze(alpha, depths[j], roots[j], tests[j], logs)
         count = note_rejected(row, size, letter, pending, count)
         if ((letter & 1 == 1) & (count + 2 * size + VECTOR > len(pending))) | (letter == letters - 1):

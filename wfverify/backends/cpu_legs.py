@@ -29,7 +29,7 @@ from wfverify.kernels.lineage_weights import ROW_LENGTH, TABLE_TIME, bounded, bo
 from wfverify.kernels.points import broadcast
 from wfverify.kernels.primitives import Array, Double, Index, Key, exp, log, max, min
 
-BLOCK = 272  # An odd number of vectors, so that rows do not evict each other.
+BLOCK = 264  # An odd number of vectors, so that rows do not evict each other.
 # By element, then by place in the list of those not yet settled or accepted.
 N, SHARE, BASE, DIVISOR, TIME, GUESS, ROOM, ANCHOR, VALUE, SLOPE, CURVATURE, MEAN = range(0, 24 * BLOCK, 2 * BLOCK)
 MOVE, OWN_MEAN, OWN_BASE, OWN_DIVISOR, CHOICE, TEST, COUNT, CHANCE, MASS = range(24 * BLOCK, 42 * BLOCK, 2 * BLOCK)

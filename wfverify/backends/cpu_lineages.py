@@ -20,7 +20,7 @@ from wfverify.kernels.lineages import (
 )
 from wfverify.kernels.philox import LINEAGE_ALIAS, LINEAGE_NORMAL
 from wfverify.kernels.points import GRIFFITHS, OWN_TIMES
-from wfverify.kernels.primitives import REJECTED, Array, Double, Index, Key, floor, max, min, simd_range, sqrt
+from wfverify.kernels.primitives import REJECTED, Array, Double, Index, Key, floor, max, min, sqrt
 from wfverify.kernels.variates import normal, normal_pair
 
 COUNT_BITS = ALIAS_COLUMNS - 1
@@ -41,10 +41,10 @@ def fill_from_alias(
     gaps, width = spare[0], whole_vectors(size)
     row, gap = grid_row(max(times[0], switch_time), switch_time)
     if equal:
-        for j in simd_range(width):
+        for j in range(width):
             rows[j], gaps[j] = row, gap
     else:
-        for j in simd_range(width):
+        for j in range(width):
             rows[j], gaps[j] = grid_row(max(times[j], switch_time), switch_time)
     fill_lineage_words(key, first, width, LINEAGE_ALIAS, words)
     # From here on, `rows` holds each point's low word, with its count in place of the bits that chose the column.
@@ -54,7 +54,7 @@ def fill_from_alias(
             high, low = words[word, call], words[word + 1, call]
             rows[2 * pair + odd] = (low & ~COUNT_BITS) | alias_draw(alias, rows[2 * pair + odd], high, low)
     marks, dying = spare[1], words[0]
-    for j in simd_range(width):
+    for j in range(width):
         counts[j] = float64(int32(rows[j] & COUNT_BITS))
         marks[j] = REJECTED if may_die(counts[j], gaps[j], psi, rows[j]) else 0.0
     for at in range(note_rejected(marks, size, 0, dying, 0)):
@@ -68,23 +68,20 @@ def fill_from_quantile(
     """Counts for the times under `switch_time`, where each point may have its own."""
     roots, positions, totals, chebyshev, previous = spare[0], spare[1], spare[2], spare[3], spare[4]
     width = whole_vectors(size)
-    for j in simd_range(width):
+    for j in range(width):
         roots[j] = sqrt(min(max(times[j], 0.5 * SHORTEST_TIME), switch_time))
         positions[j] = quantile_position(roots[j], switch_time)
-    for j in simd_range(width):
+    for j in range(width):
         totals[j], chebyshev[j], previous[j] = 0.0, 1.0, positions[j]
     for first in range(0, len(quantile), QUANTILE_TERMS):
         coefficients = quantile[first:]
-        for j in simd_range(width):
+        for j in range(width):
             totals[j] += chebyshev[j] * quantile_polynomial(coefficients, 0, normals[j])
-        for j in simd_range(width):
+        for j in range(width):
             chebyshev[j], previous[j] = 2.0 * positions[j] * chebyshev[j] - previous[j], chebyshev[j]
-    for j in simd_range(width):
-        totals[j] = quantile_count(roots[j], totals[j])
-    for j in simd_range(width):
-        early, late = totals[j], counts[j]
-        totals[j] = early if times[j] < switch_time else late
-    for j in simd_range(width):
+    for j in range(width):
+        totals[j] = quantile_count(roots[j], totals[j]) if times[j] < switch_time else counts[j]
+    for j in range(width):
         counts[j] = totals[j]
 
 
@@ -96,7 +93,7 @@ def fill_lineages(
     width = whole_vectors(size)
     normals, coefficients = spare[5], spare[6]
     early = changes = 0
-    for j in simd_range(width):
+    for j in range(width):
         early += times[j] < switch_time
     for j in range(width - 1):
         changes += times[j] != times[j + 1]
@@ -107,12 +104,12 @@ def fill_lineages(
             return
     fill_lineage_words(key, first, width, LINEAGE_NORMAL, words)
     if LISTED:
-        for j in simd_range(width):
+        for j in range(width):
             normals[j] = normal(words[0, j], words[1, j], words[2, j])
     else:
-        for pair in simd_range(whole_vectors(width >> 1)):
+        for pair in range(whole_vectors(width >> 1)):
             spare[0, pair], spare[1, pair] = normal_pair(words[0, pair], words[1, pair], words[2, pair])
-        for pair in simd_range(whole_vectors(width >> 1)):  # In the loop above, this would halve its vectors.
+        for pair in range(width >> 1):  # In the loop above, this would halve its vectors.
             normals[2 * pair], normals[2 * pair + 1] = spare[0, pair], spare[1, pair]
     if OWN_TIMES and changes > SHARED_RUNS:
         fill_from_quantile(size, times, switch_time, quantile, normals, spare, counts)

@@ -16,7 +16,7 @@ from wfverify.kernels.dirichlet import as_requested, with_own
 from wfverify.kernels.euler import euler_step, increment
 from wfverify.kernels.philox import EULER
 from wfverify.kernels.points import COUNTED, LOGS, SMALL, UNIT, broadcast, copy_start, start_count
-from wfverify.kernels.primitives import FROM_LETTERS, Array, Double, Index, Key, Real, min, real, simd_range, sqrt
+from wfverify.kernels.primitives import FROM_LETTERS, Array, Double, Index, Key, Real, min, real, sqrt
 from wfverify.kernels.variates import normal_pair
 
 
@@ -57,7 +57,7 @@ def fill_starts(starts: Array, repeat: Index, first: Index, size: Index, tokens:
         fill_broadcast(starts, 1, repeat, first, size, tokens)
         for letter in range(len(cells)):
             row = cells[letter]
-            for j in simd_range(whole_vectors(size)):
+            for j in range(whole_vectors(size)):
                 row[j] = 1 if tokens[j] == letter else 0
     else:
         for letter in range(len(cells)):
@@ -108,7 +108,7 @@ def draw_points(
             fill_broadcast(starts, 1, start_repeat, first, size, tokens)
             fill_small_gammas(block, shapes, logs, cells, rows)
             fill_own_gammas(block, m, own)
-            for j in simd_range(width):
+            for j in range(width):
                 cells[tokens[j], j] = with_own(cells[tokens[j], j], own[j], m[j])
         elif UNIT:
             fill_own_gammas(block, m, own)
@@ -128,13 +128,13 @@ def draw_points(
             elif FROM_LETTERS:
                 fill_broadcast(starts, 1, start_repeat, first, size, tokens)
                 for letter in range(letters):
-                    for j in simd_range(width):
+                    for j in range(width):
                         inputs[letter, j] = real(m[j]) if tokens[j] == letter else real(0)
             else:
                 fill_starts(starts, start_repeat, first, size, tokens, split)
                 split_counts(in_doubles, m, split)
                 for letter in range(letters):
-                    for j in simd_range(width):
+                    for j in range(width):
                         inputs[letter, j] = split[letter, j]
             shares_from_counts(block, shapes, mode, inputs, others, cells, rows)
         normalise(width, logs, spare_doubles[0], spare[1], factors, cells)
@@ -158,28 +158,28 @@ def euler_block(
 ) -> None:
     letters = len(cells)
     step, root_step, all_increments = spare[0], spare[1], spare[2]
-    for j in simd_range(width):
+    for j in range(width):
         all_increments[j], total[j] = 0, 0
     for letter in range(letters):
         row, own = cells[letter], increments[letter]
         if letter % 2 == 0:
             fill_words(key, first, width, EULER + letter // 2, number, words)
             following = increments[letter + 1]
-            for j in simd_range(width):
+            for j in range(width):
                 own[j], following[j] = normal_pair(words[0, j], words[1, j], words[2, j])
-        for j in simd_range(width):
+        for j in range(width):
             own[j] = increment(row[j], own[j])
             all_increments[j] += own[j]
     for letter in range(letters):
         row, own, alpha = cells[letter], increments[letter], shapes[letter]
-        for j in simd_range(width):
+        for j in range(width):
             row[j] = euler_step(row[j], own[j], all_increments[j], alpha, psi, step[j], root_step[j])
             total[j] += float64(row[j])
-    for j in simd_range(width):
+    for j in range(width):
         all_increments[j] = real(1.0 / total[j])
     for letter in range(letters):
         row = cells[letter]
-        for j in simd_range(width):
+        for j in range(width):
             row[j] *= all_increments[j]
 
 
@@ -212,7 +212,7 @@ def euler_points(
         width = whole_vectors(size)
         fill_broadcast(times, 1, time_repeat, first, size, tau)
         fill_starts(starts, start_repeat, first, size, integers[4], cells)
-        for j in simd_range(width):
+        for j in range(width):
             spare[0, j] = tau[j] / float64(steps)
             spare[1, j] = sqrt(spare[0, j])
         for number in range(steps):
@@ -220,7 +220,7 @@ def euler_points(
                 key, first, width, number, real(psi), shapes, integers[:4], spare, doubles[1], increments, cells
             )
         for letter in range(letters if mode & LOGS else 0):
-            for j in simd_range(width):
+            for j in range(width):
                 cells[letter, j] = as_requested(float64(cells[letter, j]), True)
         write_rows(cells, ones, size, out[first * letters :])
         keep_starts_at_time_zero(tau, first, size, starts, start_repeat, letters, mode, out)

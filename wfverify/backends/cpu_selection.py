@@ -11,7 +11,7 @@ from wfverify.kernels.counts import uniform_pair
 from wfverify.kernels.lineage_weights import LEAST_TIME, bounded
 from wfverify.kernels.lineages import SHORTEST_TIME
 from wfverify.kernels.points import broadcast
-from wfverify.kernels.primitives import Array, Double, Index, Key, simd_range
+from wfverify.kernels.primitives import Array, Double, Index, Key
 from wfverify.kernels.selection import (
     GAP,
     LEFT,
@@ -67,7 +67,7 @@ def selected_points(
         for letter in range(letters):
             for j in range(width):
                 x[letter, j] = out[uint64((draws[j] & (NEXT_DRAW - 1)) * letters + letter)]
-        for j in simd_range(width):
+        for j in range(width):
             w[GAP, j], w[TEST, j] = uniform_pair(key, draws[j], MARKS, 0)
         propose_gaps(selection, alpha, psi, bounds, w, *span)
         if switch_time > 0.0:

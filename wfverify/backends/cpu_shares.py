@@ -16,7 +16,7 @@ from wfverify.kernels.dirichlet import (
 )
 from wfverify.kernels.philox import ANGLE
 from wfverify.kernels.points import BOOSTED, LOGS, SMALL, UNIT
-from wfverify.kernels.primitives import Array, Index, max, min, real, simd_range, sqrt
+from wfverify.kernels.primitives import Array, Index, max, min, real, sqrt
 from wfverify.kernels.unit_alpha import complex_normal, rotation, shifted_square
 
 
@@ -25,27 +25,28 @@ def unit_shares_from_points(block: Block, own: Array, roots: Array, others: Arra
     key, first, size, words, _, spare = block
     width, last = whole_vectors(size), len(cells) - 1
     along_real, along_imaginary, total = spare[0], spare[1], spare[2]
-    for j in simd_range(width):
+    for j in range(width):
         along_real[j], along_imaginary[j], total[j] = 0, 0, 0
     for letter in range(last):
         if letter & 3 == 0:
             fill_words(key, first, width, ANGLE + (letter >> 2), 0, words)
         angles, z_real, z_imaginary, root = words[letter & 3], cells[letter], others[letter], roots[letter]
-        for j in simd_range(width):
+        for j in range(width):
             z_real[j], z_imaginary[j] = complex_normal(z_real[j], angles[j])
-        for j in simd_range(width):
+        for j in range(width):
             total[j] += root[j]
             root[j] = sqrt(root[j])
+        for j in range(width):
             along_real[j] += z_real[j] * root[j]
             along_imaginary[j] += z_imaginary[j] * root[j]
     variates, last_x = cells[last], roots[last]
-    for j in simd_range(width):
+    for j in range(width):
         along_real[j], along_imaginary[j], variates[j] = rotation(
             own[j], along_real[j], along_imaginary[j], total[j] + last_x[j], sqrt(last_x[j])
         )
     for letter in range(last):
         row, z_imaginary, root = cells[letter], others[letter], roots[letter]
-        for j in simd_range(width):
+        for j in range(width):
             row[j] = shifted_square(row[j], z_imaginary[j], root[j], along_real[j], along_imaginary[j])
 
 
@@ -57,48 +58,48 @@ def shares_from_counts(
     roots, top = block.spare[0], block.spare[2]
     if boosted:
         fill_exponentials(block.key, block.first, width, block.words, exponents, out)
-    for j in simd_range(width):
+    for j in range(width):
         top[j] = real(-inf)
     for letter in range(letters):
         row, exponent_row = counts[letter], exponents[letter]
         alpha, inverse_alpha = shapes[letter], shapes[letters + letter]
-        for j in simd_range(width if boosted else 0):
+        for j in range(width if boosted else 0):
             own = exponent(inverse_alpha, row[j], exponent_row[j])
             exponent_row[j], top[j] = own, max(top[j], own)
-        for j in simd_range(width):
+        for j in range(width):
             row[j] = gamma_shape(alpha, inverse_alpha, row[j])
     fill_gammas(block, counts, cells)
     for letter in range(letters if boosted else 0):
         row, log_factors, unit = cells[letter], exponents[letter], shapes[2 * letters]
-        for j in simd_range(width):
+        for j in range(width):
             log_factors[j] = (log_factors[j] - top[j]) * unit
             roots[j] = root_factor(log_factors[j])
         if mode & LOGS:
-            for j in simd_range(width):
+            for j in range(width):
                 row[j] = share_or_log(row[j], log_factors[j], roots[j])
         else:
-            for j in simd_range(width):
+            for j in range(width):
                 row[j] = boosted_share(row[j], roots[j])
 
 
 def normalise(width: Index, logs: bool, total: Array, logs_of_totals: Array, factors: Array, cells: Array) -> None:
     """Leaves a factor for each point, which `write_rows` applies."""
-    for j in simd_range(width):
+    for j in range(width):
         total[j] = 0.0
     for letter in range(len(cells)):
         row = cells[letter]
-        for j in simd_range(width):
+        for j in range(width):
             total[j] += float64(max(row[j], real(0)))
-    for j in simd_range(width):
+    for j in range(width):
         factors[j] = real(1) / real(total[j]) if (UNIT | SMALL) & (not logs) else real(total[j])
     if logs:
-        for j in simd_range(width):
+        for j in range(width):
             logs_of_totals[j] = log_total(factors[j])
         for letter in range(len(cells)):
             row = cells[letter]
-            for j in simd_range(width):
+            for j in range(width):
                 row[j] = log_coordinate(row[j], factors[j], logs_of_totals[j])
-        for j in simd_range(width):
+        for j in range(width):
             factors[j] = 1
 
 

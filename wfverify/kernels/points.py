@@ -188,14 +188,14 @@ def small_shares(shapes: Array, logs: bool, key: Key, element: Index, work: Arra
         attempt += 1
         if even == real(REJECTED):
             depth = refined_exponential(a, key, element, letter) * shapes[letters + letter] * unit
-            even = small_gamma_trial(shapes[letter], depth, c, logs)
+            even = small_gamma_trial(shapes[letter], depth, c, logs, key, element, letter)
             work[at + letter] = even
         after = letter + 1
         if after == letters:
             odd = real(0)
         if odd == real(REJECTED):
             depth = refined_exponential(b, key, element, after) * shapes[letters + after] * unit
-            odd = small_gamma_trial(shapes[after], depth, d, logs)
+            odd = small_gamma_trial(shapes[after], depth, d, logs, key, element, after)
             work[at + after] = odd
         if (even != real(REJECTED)) & (odd != real(REJECTED)):
             even, odd = real(REJECTED), real(REJECTED)

@@ -31,7 +31,6 @@ sqrt: Any = np.sqrt
 floor: Any = np.floor
 log2: Any = np.log2
 exp2: Any = np.exp2
-simd_range: Any = range  # For a loop in which no pass writes memory that another pass uses.
 
 
 def sin_quarter_turns(turns: Real) -> Real:

@@ -24,7 +24,6 @@ from wfverify.kernels.primitives import (
     min,
     read_only,
     real,
-    simd_range,
     sum_lanes,
     worker,
     workers,
@@ -260,7 +259,7 @@ def total_mass(values: Array, first: Index, lane: Index, count: Index, logs: boo
     top, total = lowest(), 0.0
     for letter in range(count if logs else 0):
         top = larger(top, read(values, first + letter))
-    for letter in simd_range(lane, count, LANES):
+    for letter in range(lane, count, LANES):
         total = add(total, mass(read(values, first + letter), logs, top))
     return top, sum_lanes(total)
 

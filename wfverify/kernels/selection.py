@@ -23,7 +23,7 @@ from wfverify.kernels.lineage_weights import LEAST_TIME, LONGEST_TIME, bounded
 from wfverify.kernels.lineages import SHORTEST_TIME, count_from_alias, count_from_series, grid_row
 from wfverify.kernels.philox import EULER, LINEAGE_ALIAS, LINEAGE_NORMAL, philox
 from wfverify.kernels.points import broadcast, dirichlet_point, multinomial
-from wfverify.kernels.primitives import Array, Double, Index, Key, exp, log, max, min, simd_range, sqrt, worker, workers
+from wfverify.kernels.primitives import Array, Double, Index, Key, exp, log, max, min, sqrt, worker, workers
 from wfverify.kernels.stirling import log_growth
 from wfverify.kernels.variates import normal, normal_pair
 
@@ -41,25 +41,25 @@ def fill_gradient(selection: Array, alpha: Array, w: Array, first: Index, stop: 
     """s, A and φ."""
     letters = len(alpha)
     diploid = len(selection) > letters
-    for j in simd_range(first, stop):
+    for j in range(first, stop):
         w[POTENTIAL, j], w[PHI, j] = 0.0, 0.0
     for letter in range(letters):
         x, s, homozygote = X + letter, X + letters + letter, selection[letter * (letters + 1) if diploid else letter]
-        for j in simd_range(first, stop):
+        for j in range(first, stop):
             w[s, j] = 0.0 if diploid else homozygote
         for other in range(letters if diploid else 0):
             fitness = selection[letter * letters + other]
-            for j in simd_range(first, stop):
+            for j in range(first, stop):
                 w[s, j] += fitness * w[X + other, j]
-        for j in simd_range(first, stop):
+        for j in range(first, stop):
             w[POTENTIAL, j] += w[x, j] * w[s, j]
             w[PHI, j] += 0.5 * w[x, j] * (homozygote - w[s, j])
     for letter in range(letters):
         x, s, inflow = X + letter, X + letters + letter, alpha[letter]
-        for j in simd_range(first, stop):
+        for j in range(first, stop):
             w[s, j] -= w[POTENTIAL, j]
             w[PHI, j] += 0.5 * w[s, j] * (inflow + w[s, j] * w[x, j])
-    for j in simd_range(first, stop if diploid else first):
+    for j in range(first, stop if diploid else first):
         w[POTENTIAL, j] *= 0.5
 
 
@@ -88,37 +88,37 @@ def propose_gaps(
     letters, ceiling, mark_rate, width, bent_step = len(alpha), bounds[0], bounds[1], bounds[2], bounds[3]
     diploid = len(selection) > letters
     fill_gradient(selection, alpha, w, first, stop)
-    for j in simd_range(first, stop):
+    for j in range(first, stop):
         w[SUM, j], w[OTHER_SUM, j] = 0.0, 0.0
     for letter in range(letters):
         inflow = alpha[letter]
-        for j in simd_range(first, stop):
+        for j in range(first, stop):
             s = w[X + letters + letter, j]
             w[SUM, j] += w[X + letter, j] * s * s + inflow * max(s, 0.5 * s)
             w[OTHER_SUM, j] = max(w[OTHER_SUM, j], s)
-    for j in simd_range(first, stop):
+    for j in range(first, stop):
         w[FLOOR, j], step = tilted_step(w[SUM, j], w[OTHER_SUM, j], width, psi)
         w[STEP, j] = min(step, min(w[LEFT, j], bent_step))
     # Where A ≤ 0 bounds the weight well enough, it is cheaper to take all the time left. Diploids then have no tilt.
-    for j in simd_range(first, stop):
+    for j in range(first, stop):
         untilted = 1.0 - (0.0 if diploid else 1.0) * fewest_lineages(w[LEFT, j], psi) / w[FLOOR, j]
         w[LOG_WEIGHT, j] = -w[POTENTIAL, j] * max(untilted, 0.0)
-    for j in simd_range(first, stop):
+    for j in range(first, stop):
         left, step, rise = w[LEFT, j], w[STEP, j], w[LOG_WEIGHT, j]
         cheaper = exp(min(rise, 100.0)) * (1.0 + mark_rate * left) * step < (1.0 + mark_rate * step) * left
         w[WHOLE, j] = 1.0 if cheaper & (step < left) else 0.0
-    for j in simd_range(first, stop):
+    for j in range(first, stop):
         step, rise, whole = w[STEP, j], w[LOG_WEIGHT, j], w[WHOLE, j]
         w[STEP, j] = max(step, whole * w[LEFT, j])
         w[FLOOR, j] += whole * (1e100 if diploid else 0.0)
         w[LOG_WEIGHT, j] = -w[POTENTIAL, j] - (rise if whole > 0.0 else step * (BEND / bent_step))
-    for j in simd_range(first, stop):
+    for j in range(first, stop):
         divisor = max(fewest_lineages(w[STEP, j], psi), w[FLOOR, j])
         w[LOG_WEIGHT, j] -= max(w[SUM, j], 0.0) / (divisor - w[OTHER_SUM, j])
     # The wait is exponential, but for less mass past the limit, where the weight lacks the factor c − φ.
-    for j in simd_range(first, stop):
+    for j in range(first, stop):
         w[GAP, j] += (1.0 - w[GAP, j]) * exp(-ceiling * w[STEP, j]) * (1.0 - ceiling / mark_rate)
-    for j in simd_range(first, stop):
+    for j in range(first, stop):
         w[GAP, j] = min(-log(w[GAP, j]) * (1.0 / ceiling), w[STEP, j])
 
 
@@ -132,18 +132,18 @@ def untabled_count(gap: Double, psi: Double, table: Array, key: Key, element: In
 def tilt_weights(alpha: Array, psi: Double, w: Array, first: Index, stop: Index) -> None:
     """Given M, the weights by which the lineages fall: x times the factors. A gain is a factor less 1."""
     letters = len(alpha)
-    for j in simd_range(first, stop):
+    for j in range(first, stop):
         w[SUM, j] = 0.0
     for letter in range(letters):
         x, s, weight, inflow = X + letter, X + letters + letter, X + 2 * letters + letter, alpha[letter]
-        for j in simd_range(first, stop):
+        for j in range(first, stop):
             w[s, j] /= max(psi + w[M, j], w[FLOOR, j]) - w[s, j]
-        for j in simd_range(first, stop):
+        for j in range(first, stop):
             w[weight, j] = w[x, j] + w[x, j] * w[s, j]
             w[SUM, j] += w[x, j] * w[s, j]
-        for j in simd_range(first, stop):
+        for j in range(first, stop):
             w[LOG_WEIGHT, j] += inflow * log_growth(1.0, w[s, j])
-    for j in simd_range(first, stop):
+    for j in range(first, stop):
         w[LOG_WEIGHT, j] += w[M, j] * log_growth(1.0, w[SUM, j])
 
 
@@ -152,21 +152,21 @@ def weigh_draws(
 ) -> None:
     """Tilt the gammas in the point's rows into y. TEST ends negative where y is accepted."""
     letters, ceiling, mark_rate = len(alpha), bounds[0], bounds[1]
-    for j in simd_range(first, stop):
+    for j in range(first, stop):
         w[SUM, j], w[OTHER_SUM, j] = 0.0, 0.0
     for x in range(X, X + letters):
-        for j in simd_range(first, stop):
+        for j in range(first, stop):
             gained = w[x, j] * w[x + letters, j]
             w[x, j] += gained
             w[SUM, j] += w[x, j]
             w[OTHER_SUM, j] += gained
     for x in range(X, X + letters):
-        for j in simd_range(first, stop):
+        for j in range(first, stop):
             w[x, j] /= w[SUM, j]
-    for j in simd_range(first, stop):
+    for j in range(first, stop):
         w[LOG_WEIGHT, j] += (psi + w[M, j]) * log_growth(w[SUM, j], -w[OTHER_SUM, j])
     fill_gradient(selection, alpha, w, first, stop)
-    for j in simd_range(first, stop):
+    for j in range(first, stop):
         marked = (ceiling - w[PHI, j]) * (1.0 / mark_rate) if w[GAP, j] < w[STEP, j] else 1.0
         w[TEST, j] -= marked * exp(w[LOG_WEIGHT, j] + w[POTENTIAL, j])
 
@@ -256,24 +256,24 @@ def selected_euler_points(
                 w[X + letter, point] = out[point * letters + letter]
         for number in range(steps):
             fill_gradient(selection, alpha, w, first, last)
-            for j in simd_range(first, last):
+            for j in range(first, last):
                 w[SUM, j], w[OTHER_SUM, j] = 0.0, 0.0
             for letter in range(letters):
                 own = X + 2 * letters + letter
-                for j in simd_range(first, last if (letter & 1) == 0 else first):
+                for j in range(first, last if (letter & 1) == 0 else first):
                     high, low, angle, _fourth = philox(key, j, EULER + (letter >> 1), number)
                     w[own, j], w[own + 1, j] = normal_pair(high, low, angle)
-                for j in simd_range(first, last):
+                for j in range(first, last):
                     w[own, j] = increment(w[X + letter, j], w[own, j])
                     w[SUM, j] += w[own, j]
             for x in range(X, X + letters):
                 mutation = alpha[x - X]
-                for j in simd_range(first, last):
+                for j in range(first, last):
                     inflow, step = mutation + 2.0 * w[x, j] * w[x + letters, j], w[STEP, j]
                     w[x, j] = euler_step(w[x, j], w[x + 2 * letters, j], w[SUM, j], inflow, psi, step, sqrt(step))
                     w[OTHER_SUM, j] += w[x, j]
             for x in range(X, X + letters):
-                for j in simd_range(first, last):
+                for j in range(first, last):
                     w[x, j] /= w[OTHER_SUM, j]
         for point in range(block, end):
             for letter in range(letters):

@@ -9,10 +9,11 @@ Results are shares, as `kernels.dirichlet` describes them. Letters 2k and 2k + 1
 
 from numpy import inf
 
-from wfverify.kernels.dirichlet import HEADROOM, TINY_LOG, root_factor
-from wfverify.kernels.primitives import REJECTED, WIDE, Real, Word, log, max, min, real
-from wfverify.kernels.variates import word_exponential, word_fraction
+from wfverify.kernels.dirichlet import HEADROOM, TINY_LOG, refined_exponential, root_factor
+from wfverify.kernels.primitives import REJECTED, WIDE, Index, Key, Real, Word, log, max, min, real
+from wfverify.kernels.variates import word_fraction
 
+TEST_LETTERS = 1 << 16  # Beyond any alphabet.
 LEAST_REST = 0.01  # Of 1 − b. No exponential is large enough to accept a candidate of 99.
 
 
@@ -45,18 +46,26 @@ def small_squeeze(alpha: Real, depth: Real, root: Real, test: Word, logs: bool) 
     return small_share(depth, root, growth, logs) if accepted else real(REJECTED)
 
 
-def small_attempt(alpha: Real, depth: Real, test: Word, logs: bool) -> Real:
+def deciding_exponential(test: Word, key: Key, element: Index, letter: Index) -> Real:
+    """Its far tail lets the gamma's through, and so is refined, with other bits than the letter's depth."""
+    return refined_exponential(test, key, element, TEST_LETTERS + letter)
+
+
+def small_attempt(alpha: Real, depth: Real, test: Real, logs: bool) -> Real:
+    """`test` is a `deciding_exponential`."""
     root = candidate_root(depth)
     t = min(depth, real(0.125))  # In float32, 1 − b would lose digits below this.
     series = t * (real(1) - t * (real(1 / 2) - t * (real(1 / 6) - t * (real(1 / 24) - t * real(1 / 120)))))
     rest = series if depth < real(0.125 - 0.125 * WIDE) else real(1) - candidate_power(root)
     growth = real(1) / max(rest, real(LEAST_REST))
     penalty = candidate_power(root) * growth + real(0.5) * alpha * alpha - (real(1) + alpha) * log(growth)
-    return small_share(depth, root, growth, logs) if word_exponential(test) > penalty else real(REJECTED)
+    return small_share(depth, root, growth, logs) if test > penalty else real(REJECTED)
 
 
-def small_gamma_trial(alpha: Real, depth: Real, test: Word, logs: bool) -> Real:
+def small_gamma_trial(
+    alpha: Real, depth: Real, test: Word, logs: bool, key: Key, element: Index, letter: Index
+) -> Real:
     value = small_squeeze(alpha, depth, candidate_root(depth), test, logs)
     if value == real(REJECTED):
-        value = small_attempt(alpha, depth, test, logs)
+        value = small_attempt(alpha, depth, deciding_exponential(test, key, element, letter), logs)
     return value
