@@ -6,8 +6,8 @@ from support.gpu_counts import measure
 CEILINGS = {
     "noise/C4/float32": {"instructions": 500, "fp64": 20, "scattered_stores": 0, "waits": 1},
     "noise/C4/float64": {"instructions": 520, "scattered_stores": 0},
-    "noise/C31/float32": {"instructions": 5250, "fp64": 20, "scattered_stores": 0},
-    "noise/C31/float64": {"instructions": 5750, "scattered_stores": 0},
+    "noise/C31/float32": {"instructions": 4900, "fp64": 20, "scattered_stores": 0},
+    "noise/C31/float64": {"instructions": 5250, "scattered_stores": 0},
     "noise/C64/float32": {"instructions": 5600, "scattered_stores": 0, "shared_bytes": 140},
     "noise/C1000/float32": {"instructions": 90_000, "loads_and_stores": 1200, "scattered_stores": 0},
     "noise/C5000/float32": {"instructions": 470_000, "scattered_stores": 0, "shared_bytes": 82},

@@ -105,12 +105,12 @@ class Device:
         """As `take`, but what is on the host stays there, where checking it needs no wait for a GPU."""
         return self.take(value, dtype)
 
-    def give(self, array: Array, mask: Array | None = None, hidden: float = 0.0) -> Any:
-        """A result, as the caller's kind of array. `hidden` goes, in place, in the rows where the mask is False."""
+    def give(self, array: Array, mask: Array | None = None) -> Any:
+        """A result, as the caller's kind of array. The rows where the mask is False are zeroed in place."""
         flag = self.unread if self.is_gpu or (self.unread is not None and self.unread[0]) else None
         if mask is not None or flag is not None:
             array = self.take(array)
-            self.fill_rows(array, mask, hidden, flag)
+            self.fill_rows(array, mask, 0.0, flag)
         return self.library.wrap(array)
 
     def host(self, array: Array) -> NDArray[Any]:

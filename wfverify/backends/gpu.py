@@ -119,8 +119,8 @@ class Gpu(Device):
             return value
         return self.xp.asarray(value, dtype, order="C")
 
-    def give(self, array: Array, mask: Array | None = None, hidden: float = 0.0) -> Any:
-        result = super().give(array, mask, hidden)
+    def give(self, array: Array, mask: Array | None = None) -> Any:
+        result = super().give(array, mask)
         self._read_flag()
         return result
 
