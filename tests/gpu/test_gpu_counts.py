@@ -14,9 +14,9 @@ CEILINGS = {
     "log_evidence": {"instructions": 115, "fp64": 6, "loads_and_stores": 17},
     "loss": {"instructions": 265, "waits": 2},
     "reverse_step": {"instructions": 1850, "waits": 1},
-    "step/simplex": {"launches": 12, "waits": 0, "python_calls": 420},
-    "step/masking": {"launches": 12, "waits": 0, "python_calls": 380},
-    "step/gaussian": {"launches": 12, "waits": 0, "python_calls": 400},  # And three products by cuBLAS.
+    "step/simplex": {"launches": 12, "waits": 0, "python_calls": 365},
+    "step/masking": {"launches": 12, "waits": 0, "python_calls": 327},
+    "step/gaussian": {"launches": 12, "waits": 0, "python_calls": 344},  # And three products by cuBLAS.
     "step/simplex/waiting": {"waits": 3},
     "step/masking/waiting": {"waits": 3},
     "step/gaussian/waiting": {"waits": 3},

@@ -102,11 +102,13 @@ CASES = {
 
 
 def python_calls(profile):
-    """Of our own functions. It stands for the host's time, which is spread evenly over them."""
-    package = str(Path(wfverify.__file__).parent)
-    return sum(
-        entry.callcount for entry in profile.getstats() if getattr(entry.code, "co_filename", "").startswith(package)
-    )
+    """Of our own functions. It stands for the host's time, which is spread evenly over them.
+
+    The adapters are left out, since their calls depend on which libraries happen to be loaded.
+    """
+    package = Path(wfverify.__file__).parent
+    calls = [(Path(getattr(entry.code, "co_filename", "")), entry.callcount) for entry in profile.getstats()]
+    return sum(count for file, count in calls if file.is_relative_to(package) and file.parent.name != "libraries")
 
 
 def measure(name):
