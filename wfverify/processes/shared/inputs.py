@@ -92,9 +92,14 @@ class Times:
     Those on a GPU can be checked by the kernel that checks a larger argument, which saves a launch.
     """
 
+    shape: tuple[int, ...]
+
     def __init__(
         self, device: Device, tau: Any, name: str = "tau", shortest: float = SHORTEST_TIME, zero: bool = True
     ) -> None:
+        if type(tau) is float and tau >= shortest and tau > 0:
+            self.shape, self.unchecked, self._valid = (), False, np.array(tau)
+            return
         self._device, self._name, self._shortest, self._zero = device, name, shortest, zero
         self._least = shortest * (1 - 1e-6)  # The limit itself may have been rounded down, to float32 or by arithmetic.
         self._given = numbers(device, name, owner_of(tau).constant(tau, name))
@@ -134,8 +139,6 @@ def _last_arguments(device: Device, tau: Times | None, size: int) -> tuple[Any, 
 
 
 def times(device: Device, tau: Any, name: str = "tau", shortest: float = SHORTEST_TIME, zero: bool = True) -> Array:
-    if type(tau) is float and tau >= shortest and tau > 0:
-        return np.array(tau)
     return Times(device, tau, name, shortest, zero).validated()
 
 
