@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from wfverify.backends.device import Device
-from wfverify.backends.layout import flatten
+from wfverify.backends.layout import broadcast_shapes, flatten
 from wfverify.kernels import entries
 from wfverify.kernels.primitives import Array, Key
 
@@ -37,7 +37,7 @@ def multinomial(device: Device, key: Key, trials: Array, weights: Array) -> Arra
     """Counts for each row of non-negative weights, with up to 65,536 letters and 1e15 trials."""
     trials, weights = device.take(trials, np.float64), device.take(weights, np.float64)
     letters = weights.shape[-1]
-    shape = np.broadcast_shapes(trials.shape, weights.shape[:-1])
+    shape = broadcast_shapes(trials.shape, weights.shape[:-1])
     out = device.xp.empty((*shape, letters), np.int64)
     args = (key, *flatten(device, trials, shape), *flatten(device, weights, shape, 1), letters, out.reshape(-1))
     device.run(device.loops.draw_counts, math.prod(shape), args, 4 * letters, from_letters=False)

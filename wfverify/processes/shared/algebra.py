@@ -5,6 +5,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from wfverify.backends.device import Device
+from wfverify.backends.layout import broadcast_shapes
 
 Array: TypeAlias = Any
 """A NumPy, CuPy or JAX array, or a PyTorch tensor."""
@@ -34,7 +35,7 @@ def one_hot(
     device: Device, index: Array, width: int, own: Any = 1.0, others: Any = 0.0, dtype: Any = np.float64
 ) -> Array:
     """Rows that hold `own` at the index and `others` elsewhere. Both broadcast against the index."""
-    rows = device.xp.empty((*np.broadcast_shapes(index.shape, np.shape(own)), width), dtype)
+    rows = device.xp.empty((*broadcast_shapes(index.shape, np.shape(own)), width), dtype)
     rows[...] = others[..., None].astype(dtype) if np.ndim(others) else others
     rows.reshape(-1)[cells(device, rows.shape, index)] = own
     return rows

@@ -8,6 +8,7 @@ import numpy as np
 
 from wfverify.backends import rows
 from wfverify.backends.device import Device
+from wfverify.backends.layout import broadcast_shapes
 from wfverify.hints import Numbers, SameKind
 from wfverify.processes.observation import Observation
 from wfverify.processes.protocol import Process
@@ -112,7 +113,7 @@ def read_counts(device: Device, state: Array, tau: Array, copies: int) -> Array:
         raise ValueError(f"state must be counts that are not negative and sum to {copies}; got {state[~good][0]}")
     if not device.waits:
         state = device.replace_invalid(good[..., None], state, copies * (xp.arange(state.shape[-1]) == 0))
-    return rows.expand(device, state, (*np.broadcast_shapes(state.shape[:-1], tau.shape), state.shape[-1]))
+    return rows.expand(device, state, (*broadcast_shapes(state.shape[:-1], tau.shape), state.shape[-1]))
 
 
 def occupied(device: Device, counts: Array) -> list[tuple[Array, Array]]:

@@ -9,7 +9,7 @@ import numpy as np
 
 from wfverify.backends import cpu_legs, draws, rows
 from wfverify.backends.device import Device
-from wfverify.backends.layout import flatten
+from wfverify.backends.layout import broadcast_shapes, flatten
 from wfverify.backends.placement import gpu_of
 from wfverify.kernels import bridge as kernels
 from wfverify.kernels import legs
@@ -90,7 +90,7 @@ def step_back(
     model: NeutralModel, device: Device, letter: Array, state: Array, tau: Array, earlier: Array, rng: Generator
 ) -> Array:
     """The point at the time `earlier` of a path from `letter` that is at `state` at the time `tau`."""
-    shape = np.broadcast_shapes(letter.shape, state.shape[:-1], tau.shape, earlier.shape)
+    shape = broadcast_shapes(letter.shape, state.shape[:-1], tau.shape, earlier.shape)
     dtype = np.dtype(np.float32 if state.dtype == np.float32 else np.float64)
     return between(model, device, letter, state, earlier, _total(device, tau, -earlier), shape, rng, dtype)
 
@@ -110,7 +110,7 @@ def step_counts_back(
     It is a sample of an infinite one, whose bridge is drawn given the sample. The sample descends from some of that
     bridge's lineages. At the earlier time it was those ancestors, and others drawn afresh.
     """
-    shape = np.broadcast_shapes(letter.shape, counts.shape[:-1], tau.shape, earlier.shape)
+    shape = broadcast_shapes(letter.shape, counts.shape[:-1], tau.shape, earlier.shape)
     counts = rows.expand(device, counts, (*shape, model.letters), np.int64)
     step, double = _total(device, tau, -earlier), np.dtype(np.float64)
     own = cells(device, counts.shape, letter).reshape(-1)

@@ -7,7 +7,7 @@ from scipy import special
 
 from wfverify.backends import cpu_panels
 from wfverify.backends.device import Device
-from wfverify.backends.layout import flatten
+from wfverify.backends.layout import broadcast_shapes, flatten
 from wfverify.backends.placement import gpu_of
 from wfverify.backends.threads import LONGEST_TASK, get_threads
 from wfverify.kernels.density import LETTERS, interior_density
@@ -66,7 +66,7 @@ def _read_counts(
     """log G, μ and α + n for each letter's count n, in float64. One more of it multiplies G by 1 + μ/(α + n)."""
     xp, total = device.xp, psi + copies
     weight = counts + device.resident(alpha)
-    shape = (*np.broadcast_shapes(weight.shape[:-1], tau.shape), len(alpha))
+    shape = (*broadcast_shapes(weight.shape[:-1], tau.shape), len(alpha))
     x = device.take(xp.broadcast_to(weight * (1 / total), shape))
     log_g, mean = evidence(device, mode, psi, alpha, x, tau, copies)
     if panel_store(psi, alpha.tobytes(), copies, x.dtype).banded:
